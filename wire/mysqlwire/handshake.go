@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
@@ -35,9 +36,19 @@ const (
 	responseHead = 32
 )
 
+// A Product is what a server's greeting says that it is.
+type Product struct {
+	// MariaDB comes from the capabilities, since MariaDB can be started with any version string.
+	// From 10.2 on it clears the lowest bit, which MySQL always sets.
+	MariaDB bool
+	// Version is the greeting's version string, without the "5.5.5-" that MariaDB 10 puts before its own.
+	Version string
+}
+
 // A greeting is the server's first message.
 type greeting struct {
 	payload      []byte
+	version      string
 	capabilities uint32
 	nonce        []byte
 	lowAt        int // where the capabilities' low half is
@@ -48,9 +59,9 @@ func parseGreeting(payload []byte) (*greeting, error) {
 	if d.fixed(1) != protocolVersion {
 		return nil, errors.New("it does not speak the MySQL protocol")
 	}
-	d.terminated() // version
-	d.bytes(4)     // connection id
-	g := &greeting{payload: payload, nonce: slices.Clone(d.bytes(8))}
+	g := &greeting{payload: payload, version: string(d.terminated())}
+	d.bytes(4) // connection id
+	g.nonce = slices.Clone(d.bytes(8))
 	d.bytes(1)
 	g.lowAt = len(payload) - len(d.rest)
 	low := d.fixed(2)
@@ -61,6 +72,13 @@ func parseGreeting(payload []byte) (*greeting, error) {
 		return nil, errors.New("its greeting is malformed, or older than protocol 4.1")
 	}
 	return g, nil
+}
+
+func (g *greeting) product() Product {
+	if g.capabilities&mysql.CLIENT_LONG_PASSWORD != 0 {
+		return Product{Version: g.version}
+	}
+	return Product{MariaDB: true, Version: strings.TrimPrefix(g.version, "5.5.5-")}
 }
 
 // offer returns the greeting with only these capabilities in it.

@@ -62,6 +62,7 @@ func (r *Relay) Login(options Options) error {
 		}
 		return err
 	}
+	r.Product = hello.product()
 	response, err := r.response()
 	if err != nil {
 		return err

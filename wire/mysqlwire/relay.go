@@ -12,6 +12,8 @@ import (
 
 // A Relay carries one client's commands to its server, and the replies back.
 type Relay struct {
+	// Product describes the server, once Login has read its greeting.
+	Product Product
 	// Identity is that of the last login that was granted.
 	Identity Identity
 	// MultiStatements says whether the server takes several statements in one message.
