@@ -25,6 +25,8 @@ import (
 const (
 	// readsPerTurn keeps a link that streams from starving the others on its thread.
 	readsPerTurn = 32
+	// workPerTurn is how long a task that calls Yield keeps its thread.
+	workPerTurn = time.Millisecond
 	// linger is how long the last words of a link may take to go out.
 	linger = 5 * time.Second
 )
@@ -45,8 +47,10 @@ type Link struct {
 	current  *task
 	alive    int // tasks that have not returned
 	woken    bool
-	cutOff   bool // aborted or expired when this turn began
-	reads    int  // left in this turn; negative once a read was put off
+	cutOff   bool      // aborted or expired when this turn began
+	reads    int       // left in this turn; negative once a read was put off
+	busyFrom time.Time // of this turn's first Yield
+	yielded  bool      // a task waits for the next turn
 	err      error
 	deadline time.Time
 	timer    *time.Timer
@@ -214,6 +218,21 @@ func (l *Link) Park() error {
 // Wake gives the link's other tasks a turn before it next waits.
 func (l *Link) Wake() { l.woken = true }
 
+// Yield lets other links run, if this one has been working for a millisecond. Otherwise it costs
+// one reading of the clock, so a long loop can call it on every pass. The link's other tasks may
+// run meanwhile. It fails once the link is ending.
+func (l *Link) Yield() error {
+	if l.busyFrom.IsZero() {
+		l.busyFrom = time.Now()
+	} else if l.running && time.Since(l.busyFrom) >= workPerTurn {
+		l.yielded = true
+	}
+	for l.yielded && l.err == nil {
+		l.current.yield(struct{}{})
+	}
+	return l.err
+}
+
 // Offload runs work on a goroutine of its own, so that other links are not kept
 // waiting for it. The link's other tasks go on, so work must not share state with them.
 func (l *Link) Offload(work func()) {
@@ -264,7 +283,7 @@ const (
 // beginTurn runs every task until none can go on. What they write stays queued,
 // unless a buffer fills, so that a driver can send for many links at once.
 func (l *Link) beginTurn() {
-	l.reads = readsPerTurn
+	l.reads, l.busyFrom, l.yielded = readsPerTurn, time.Time{}, false
 	l.cutOff = l.aborted.Load() || l.expired.Load()
 	if l.cutOff && l.err == nil {
 		l.err = os.ErrDeadlineExceeded
@@ -299,7 +318,7 @@ func (l *Link) endTurn() progress {
 		l.resumeTasks()
 	}
 	switch {
-	case l.alive > 0 && l.reads < 0:
+	case l.alive > 0 && (l.reads < 0 || l.yielded):
 		return runnable
 	case l.alive > 0:
 		return waiting
