@@ -1,28 +1,30 @@
 package mysqlrewrite
 
+import "github.com/fenceproxy/fenceproxy/internal/mysqllex"
+
 // opensBlock reports whether one of MariaDB's compound statements starts here.
-func opensBlock(c *cursor) bool {
+func opensBlock(c *mysqllex.Cursor) bool {
 	switch {
-	case !c.mariaDB:
+	case !c.MariaDB:
 		return false
-	case c.is("begin"):
-		return c.oracle && !c.ahead().over() || c.ahead().is("not")
-	case c.tok.isName() && c.ahead().tok.punct == ':', c.tok.punct == '<':
+	case c.Is("begin"):
+		return c.Oracle && !c.Ahead().Over() || c.Ahead().Is("not")
+	case c.Tok.IsName() && c.Ahead().Tok.Punct == ':', c.Tok.Punct == '<':
 		return true // a label
 	}
-	return c.isAny("if", "case", "loop", "while", "repeat", "for", "declare")
+	return c.IsAny("if", "case", "loop", "while", "repeat", "for", "declare")
 }
 
 // readDefinition reads CREATE or ALTER. A stored program's body runs later, out of the proxy's reach.
-func (s *Statement) readDefinition(c *cursor) {
-	for !c.over() && !c.isAny("procedure", "function", "trigger", "event", "package") {
-		if c.isAny("table", "view", "index", "database", "schema", "user", "role", "sequence", "server") {
+func (s *Statement) readDefinition(c *mysqllex.Cursor) {
+	for !c.Over() && !c.IsAny("procedure", "function", "trigger", "event", "package") {
+		if c.IsAny("table", "view", "index", "database", "schema", "user", "role", "sequence", "server") {
 			return
 		}
-		if c.take("definer") { // whose name may be one of those words
-			c.takePunct('=')
+		if c.Take("definer") { // whose name may be one of those words
+			c.TakePunct('=')
 		}
-		c.next()
+		c.Next()
 	}
 	s.walkCompound(c, func() {
 		if atUpsertWords(c) {
@@ -32,19 +34,19 @@ func (s *Statement) readDefinition(c *cursor) {
 }
 
 // readBlock collects the statements in a block that the fence has a say in.
-func (s *Statement) readBlock(c *cursor, updates bool) {
-	var before token
+func (s *Statement) readBlock(c *mysqllex.Cursor, updates bool) {
+	var before mysqllex.Token
 	read := 0 // no text is read for two statements, which keeps the time linear
 	s.walkCompound(c, func() {
-		isChange := c.isAny("update", "delete") && !c.says(before, "key") && !c.says(before, "for") && !c.says(before, "on")
-		isInsert := c.isAny("insert", "replace") && c.ahead().tok.punct != '(' && !c.says(before, "or")
-		if before = c.tok; c.tok.start >= read && (isInsert || updates && isChange || c.isAny("load", "prepare", "execute")) {
-			inner := &Statement{settings: s.settings, code: c.src, Text: c.src}
+		isChange := c.IsAny("update", "delete") && !c.Says(before, "key") && !c.Says(before, "for") && !c.Says(before, "on")
+		isInsert := c.IsAny("insert", "replace") && c.Ahead().Tok.Punct != '(' && !c.Says(before, "or")
+		if before = c.Tok; c.Tok.Start >= read && (isInsert || updates && isChange || c.IsAny("load", "prepare", "execute")) {
+			inner := &Statement{settings: s.settings, code: c.Src, Text: c.Src}
 			at := *c
 			if inner.recognise(&at, updates); inner.Kind != Plain {
 				s.inner = append(s.inner, inner)
 			}
-			read = at.tok.start
+			read = at.Tok.Start
 		}
 	})
 	if len(s.inner) > 0 {
@@ -53,44 +55,44 @@ func (s *Statement) readBlock(c *cursor, updates bool) {
 }
 
 // walkCompound visits each token up to the semicolon that ends a statement with blocks in it.
-func (s *Statement) walkCompound(c *cursor, visit func()) {
+func (s *Statement) walkCompound(c *mysqllex.Cursor, visit func()) {
 	var open []bool // true where END may follow an expression, as it does in CASE and REPEAT
-	var before token
-	for ; c.tok.kind != tokEnd; c.next() {
+	var before mysqllex.Token
+	for ; c.Tok.Kind != mysqllex.End; c.Next() {
 		switch {
-		case c.tok.punct == ';':
+		case c.Tok.Punct == ';':
 			// Oracle's syntax has semicolons before any block opens, so the whole message is taken for one statement.
-			if len(open) == 0 && !c.oracle {
+			if len(open) == 0 && !c.Oracle {
 				return
 			}
 			s.Compound = true
-		case c.is("end"):
-			closes := before.punct == ';' || c.says(before, "begin") || c.says(before, "atomic")
+		case c.Is("end"):
+			closes := before.Punct == ';' || c.Says(before, "begin") || c.Says(before, "atomic")
 			if n := len(open); n > 0 && (closes || open[n-1]) {
-				if open = open[:n-1]; c.ahead().isAny("if", "case", "loop", "while", "repeat") || closes && c.ahead().is("for") {
-					c.next()
+				if open = open[:n-1]; c.Ahead().IsAny("if", "case", "loop", "while", "repeat") || closes && c.Ahead().Is("for") {
+					c.Next()
 				}
 			}
-		case c.is("case"), c.is("repeat") && c.ahead().tok.punct != '(':
+		case c.Is("case"), c.Is("repeat") && c.Ahead().Tok.Punct != '(':
 			open = append(open, true)
-		case c.isAny("begin", "loop", "while"), c.is("if") && isIfStatement(c), c.is("for") && c.ahead().ahead().is("in"):
+		case c.IsAny("begin", "loop", "while"), c.Is("if") && isIfStatement(c), c.Is("for") && c.Ahead().Ahead().Is("in"):
 			open = append(open, false)
 		default:
 			visit()
 		}
-		before = c.tok
+		before = c.Tok
 	}
 }
 
 // isIfStatement tells IF ... THEN from the function, and from DROP TABLE IF EXISTS t.
-func isIfStatement(at *cursor) bool {
-	c := at.ahead()
-	if c.takePunct('(') {
-		for !c.over() && c.tok.punct != ')' && c.tok.punct != ',' && !c.is("select") {
-			c.skip()
+func isIfStatement(at *mysqllex.Cursor) bool {
+	c := at.Ahead()
+	if c.TakePunct('(') {
+		for !c.Over() && c.Tok.Punct != ')' && c.Tok.Punct != ',' && !c.Is("select") {
+			c.Skip()
 		}
-		return c.tok.punct != ','
+		return c.Tok.Punct != ','
 	}
-	c.take("not")
-	return !c.take("exists") || c.tok.punct == '('
+	c.Take("not")
+	return !c.Take("exists") || c.Tok.Punct == '('
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
@@ -17,7 +19,7 @@ type bound struct {
 
 type assignedTo struct {
 	column *targetColumn
-	value  *expr
+	value  *mysqllex.Expr
 }
 
 // FencesUpdates reports whether the policy has a say in any UPDATE or DELETE.
@@ -36,7 +38,7 @@ func (p *Plan) makeChange(scope *Scope) error {
 		if !p.s.mayChange(ref, nil) {
 			continue
 		}
-		target, err := scope.Catalog.Target(Reference{p.s, ref.table})
+		target, err := scope.Catalog.Target(Reference{p.s, ref.Table})
 		if err != nil {
 			return err
 		}
@@ -69,36 +71,36 @@ func (p *Plan) makeChange(scope *Scope) error {
 }
 
 // mayChange reports whether the statement writes to one of its tables. With no target it goes by names alone.
-func (s *Statement) mayChange(ref tableRef, target *Target) bool {
+func (s *Statement) mayChange(ref mysqllex.TableRef, target *Target) bool {
 	parts := &s.change
 	if len(parts.tables) == 1 {
 		return true
 	}
-	return slices.ContainsFunc(parts.deletes, func(name path) bool { return s.goesBy(ref, name.name()) }) ||
-		slices.ContainsFunc(parts.sets, func(a assignment) bool {
-			if q := a.column.qualifier(); q.isName() {
+	return slices.ContainsFunc(parts.deletes, func(name mysqllex.Path) bool { return s.goesBy(ref, name.Name()) }) ||
+		slices.ContainsFunc(parts.sets, func(a mysqllex.Assignment) bool {
+			if q := a.Column.Qualifier(); q.IsName() {
 				return s.goesBy(ref, q)
 			}
-			name := unquote(s.code, a.column.name())
+			name := mysqllex.Unquote(s.code, a.Column.Name())
 			return target == nil || target.column(name) != nil || !isASCII(string(name))
 		})
 }
 
 // goesBy ignores letter case, as some servers do. A table that is bounded needlessly fails closed.
-func (s *Statement) goesBy(ref tableRef, name token) bool {
-	return bytes.EqualFold(unquote(s.code, ref.alias), unquote(s.code, name))
+func (s *Statement) goesBy(ref mysqllex.TableRef, name mysqllex.Token) bool {
+	return bytes.EqualFold(mysqllex.Unquote(s.code, ref.Alias), mysqllex.Unquote(s.code, name))
 }
 
-func (s *Statement) boundFor(ref tableRef, target *Target) bound {
-	b := bound{target: target, qualifier: quoteName(string(unquote(s.code, ref.alias))) + "."}
-	if schema := ref.table.qualifier(); ref.alias == ref.table.name() && schema.isName() {
-		b.qualifier = quoteName(string(unquote(s.code, schema))) + "." + b.qualifier
+func (s *Statement) boundFor(ref mysqllex.TableRef, target *Target) bound {
+	b := bound{target: target, qualifier: mysqllex.QuoteName(string(mysqllex.Unquote(s.code, ref.Alias))) + "."}
+	if schema := ref.Table.Qualifier(); ref.Alias == ref.Table.Name() && schema.IsName() {
+		b.qualifier = mysqllex.QuoteName(string(mysqllex.Unquote(s.code, schema))) + "." + b.qualifier
 	}
 	for i := range s.change.sets {
 		a := &s.change.sets[i]
-		c := target.column(unquote(s.code, a.column.name()))
-		if q := a.column.qualifier(); slices.Contains(target.tenants, c) && (!q.isName() || s.goesBy(ref, q)) {
-			b.assigned = append(b.assigned, assignedTo{c, &a.value})
+		c := target.column(mysqllex.Unquote(s.code, a.Column.Name()))
+		if q := a.Column.Qualifier(); slices.Contains(target.tenants, c) && (!q.IsName() || s.goesBy(ref, q)) {
+			b.assigned = append(b.assigned, assignedTo{c, &a.Value})
 		}
 	}
 	return b
@@ -107,12 +109,12 @@ func (s *Statement) boundFor(ref tableRef, target *Target) bound {
 // change puts the bounds before the app's own condition, which then never sees another tenant's row.
 func (w *writer) change() {
 	parts := &w.s.change
-	var before cursor
-	for before.open(w.s.settings.dialect, w.s.code[:parts.where.start], 0, 0); !before.over(); {
-		before.next()
+	var before mysqllex.Cursor
+	for before.Open(w.s.settings.dialect, w.s.code[:parts.where.Start], 0, 0); !before.Over(); {
+		before.Next()
 	}
-	w.pick(span{0, before.params})
-	if w.copyTo(parts.where.start); parts.where.empty() {
+	w.pick(mysqllex.Span{Start: 0, End: before.Params})
+	if w.copyTo(parts.where.Start); parts.where.Empty() {
 		w.put(" WHERE")
 	}
 	for i := range w.bounds {
@@ -120,11 +122,11 @@ func (w *writer) change() {
 		w.bound(&w.bounds[i])
 		w.put(")")
 	}
-	w.q.Subset = len(w.q.Params) > before.params
-	w.pick(span{before.params, w.s.params})
-	if !parts.where.empty() {
+	w.q.Subset = len(w.q.Params) > before.Params
+	w.pick(mysqllex.Span{Start: before.Params, End: w.s.params})
+	if !parts.where.Empty() {
 		w.put(" AND (")
-		w.copyTo(parts.where.end)
+		w.copyTo(parts.where.End)
 		w.put(")")
 	}
 	w.copyTo(len(w.s.code))
@@ -149,7 +151,7 @@ func (w *writer) bound(b *bound) {
 		for _, a := range b.assigned {
 			w.put(" AND ")
 			w.compare(b.qualifier+a.column.quoted, a.column, "<=>", func() {
-				if a.value.kind == exprDefault {
+				if a.value.Kind == mysqllex.ExprDefault {
 					w.fallback(a.column)
 				} else {
 					w.repeat(a.value)
@@ -163,4 +165,6 @@ func (w *writer) bound(b *bound) {
 	}
 }
 
-func neverNull(c *targetColumn) bool { return !c.nullable && c.readable && c.class != classTime }
+func neverNull(c *targetColumn) bool {
+	return !c.Nullable && c.Readable && c.Class != mysqlcatalog.ClassTime
+}

@@ -3,122 +3,78 @@ package mysqlrewrite
 import (
 	"bytes"
 	"slices"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
 // changeParts are the places in an UPDATE or a DELETE.
 type changeParts struct {
-	tables  []tableRef
-	outer   bool         // some join can yield a row of NULLs
-	sets    []assignment // of an UPDATE
-	deletes []path       // the tables named before FROM or USING; none if there is just one
-	where   span         // the condition; if there is none, empty and where it would go
+	tables  []mysqllex.TableRef
+	outer   bool                  // some join can yield a row of NULLs
+	sets    []mysqllex.Assignment // of an UPDATE
+	deletes []mysqllex.Path       // the tables named before FROM or USING; none if there is just one
+	where   mysqllex.Span         // the condition; if there is none, empty and where it would go
 }
 
-// A tableRef is a stored table or a view in a FROM clause.
-type tableRef struct {
-	table path
-	alias token // the table's own name if it has no other
-}
-
-func (s *Statement) readChange(c *cursor) (ok bool) {
+func (s *Statement) readChange(c *mysqllex.Cursor) (ok bool) {
 	p := &s.change
 	defined, _ := readWith(c)
-	isUpdate := c.is("update")
-	if !c.take("update", "delete") {
+	isUpdate := c.Is("update")
+	if !c.Take("update", "delete") {
 		return !mentionsUpsert(c) // WITH ... SELECT
 	}
-	for c.take("low_priority", "quick", "ignore") {
+	for c.Take("low_priority", "quick", "ignore") {
 		continue
 	}
 	if isUpdate {
-		if p.readTables(c); !c.take("set") {
+		p.tables, p.outer = c.Tables()
+		if !c.Take("set") {
 			return false
 		}
-		if p.sets, ok = c.assignments(nil, "where", "order", "limit", c.returningWord()); !ok {
+		if p.sets, ok = c.Assignments(nil, "where", "order", "limit", c.ReturningWord()); !ok {
 			return false
 		}
 	} else if !p.readDeleted(c) {
 		return false
 	}
-	p.where = span{c.last, c.last}
-	if c.take("where") {
-		var condition expr
-		if c.expr(&condition, "order", "limit", c.returningWord()); condition.empty() {
+	p.where = mysqllex.Span{Start: c.Last, End: c.Last}
+	if c.Take("where") {
+		var condition mysqllex.Expr
+		if c.Expr(&condition, "order", "limit", c.ReturningWord()); condition.Empty() {
 			return false
 		}
-		p.where = condition.span
+		p.where = condition.Span
 	}
-	p.tables = slices.DeleteFunc(p.tables, func(ref tableRef) bool {
-		return !ref.table.qualifier().isName() && slices.ContainsFunc(defined, func(name token) bool {
-			return bytes.Equal(unquote(c.src, name), unquote(c.src, ref.table.name()))
+	p.tables = slices.DeleteFunc(p.tables, func(ref mysqllex.TableRef) bool {
+		return !ref.Table.Qualifier().IsName() && slices.ContainsFunc(defined, func(name mysqllex.Token) bool {
+			return bytes.Equal(mysqllex.Unquote(c.Src, name), mysqllex.Unquote(c.Src, ref.Table.Name()))
 		})
 	})
 	s.Kind = Change
-	return len(p.tables) > 0 && (c.over() || c.isAny("order", "limit", "returning"))
+	return len(p.tables) > 0 && (c.Over() || c.IsAny("order", "limit", "returning"))
 }
 
 // readDeleted reads DELETE FROM t, DELETE t FROM ... and DELETE FROM t USING ....
-func (p *changeParts) readDeleted(c *cursor) bool {
+func (p *changeParts) readDeleted(c *mysqllex.Cursor) bool {
 	second := "from"
-	if c.take("from") {
+	if c.Take("from") {
 		second = "using"
 	}
 	start := *c
-	for more := true; more; more = c.takePunct(',') {
-		name, ok := c.path()
+	for more := true; more; more = c.TakePunct(',') {
+		name, ok := c.Path()
 		if !ok {
 			return false
 		}
-		c.takePunct('*')
+		c.TakePunct('*')
 		p.deletes = append(p.deletes, name)
 	}
-	if !c.take(second) {
+	if !c.Take(second) {
 		if second == "from" {
 			return false
 		}
 		*c, p.deletes = start, nil
 	}
-	p.readTables(c)
+	p.tables, p.outer = c.Tables()
 	return true
-}
-
-// readTables reads table references. Brackets around joins make no difference to which tables there are.
-func (p *changeParts) readTables(c *cursor) {
-	ends := func() bool { return c.over() || c.isAny("set", "where", "order", "limit", c.returningWord()) }
-	for !ends() {
-		for c.tok.punct == '(' && !c.ahead().isAny("select", "with", "values", "table") {
-			c.next()
-		}
-		if c.takePunct('{') {
-			c.take("oj")
-			continue
-		}
-		if !c.isAny("lateral", "json_table") {
-			p.readTable(c)
-		}
-		for !ends() && !c.takePunct(',') && !c.take("join", "straight_join") {
-			p.outer = p.outer || c.isAny("left", "right")
-			if c.take("for") { // an index hint FOR JOIN or FOR ORDER BY
-				c.take("join", "order")
-			} else {
-				c.skip()
-			}
-		}
-	}
-}
-
-func (p *changeParts) readTable(c *cursor) {
-	table, ok := c.path()
-	if !ok {
-		return
-	}
-	ref := tableRef{table, table.name()}
-	if c.take("partition") {
-		c.skip()
-	}
-	if c.take("as") || atBareAlias(c) {
-		ref.alias = c.tok
-		c.skip()
-	}
-	p.tables = append(p.tables, ref)
 }

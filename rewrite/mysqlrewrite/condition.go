@@ -2,10 +2,11 @@ package mysqlrewrite
 
 import (
 	"bytes"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
 // CheckCondition reports whether sql is one boolean expression that can stand in
@@ -14,38 +15,38 @@ func CheckCondition(sql string) error {
 	if strings.Contains(sql, "/*!") || strings.Contains(sql, "/*M!") {
 		return errors.New("it holds an executable comment")
 	}
-	var c cursor
-	c.open(dialect{}, []byte(sql), 0, 0)
-	if c.tok.kind == tokEnd {
+	var c mysqllex.Cursor
+	c.Open(mysqllex.Dialect{}, []byte(sql), 0, 0)
+	if c.Tok.Kind == mysqllex.End {
 		return errors.New("it is empty")
 	}
 	depth, operand := 0, false // operand: the last token can end an expression
 	interval := false          // its unit may follow an operand
-	for ; c.tok.kind != tokEnd; c.next() {
-		text := sql[c.tok.start:c.tok.end]
+	for ; c.Tok.Kind != mysqllex.End; c.Next() {
+		text := sql[c.Tok.Start:c.Tok.End]
 		switch {
-		case c.tok.kind == tokParam:
+		case c.Tok.Kind == mysqllex.Param:
 			return errors.New("it holds a placeholder")
-		case c.tok.kind == tokVariable && strings.Contains(text, `\`):
+		case c.Tok.Kind == mysqllex.Variable && strings.Contains(text, `\`):
 			return errors.New("a variable's name holds a backslash, whose meaning depends on sql_mode")
-		case c.tok.punct == ':' && c.at(c.tok.end) == ':':
+		case c.Tok.Punct == ':' && c.At(c.Tok.End) == ':':
 			return errors.New("it casts with ::, which MySQL does not have")
-		case c.tok.kind == tokPunct && !strings.Contains("(),.+-*/%<>=!~^&|", text),
-			depth == 0 && (c.tok.punct == ',' || c.tok.punct == ')'),
-			depth == 0 && c.isAny("select", "from", "where", "union", "order", "group", "limit", "on", "as"),
-			depth == 0 && operand && !interval && c.tok.kind != tokPunct && c.tok.kind != tokString && !isOperator(&c) && !c.is("end"),
-			!operand && (c.isAny("and", "or", "xor") || c.tok.punct == '=' && !strings.Contains("<>!", lastByte(sql, c.tok.start))):
+		case c.Tok.Kind == mysqllex.Punct && !strings.Contains("(),.+-*/%<>=!~^&|", text),
+			depth == 0 && (c.Tok.Punct == ',' || c.Tok.Punct == ')'),
+			depth == 0 && c.IsAny("select", "from", "where", "union", "order", "group", "limit", "on", "as"),
+			depth == 0 && operand && !interval && c.Tok.Kind != mysqllex.Punct && c.Tok.Kind != mysqllex.String && !isOperator(&c) && !c.Is("end"),
+			!operand && (c.IsAny("and", "or", "xor") || c.Tok.Punct == '=' && !strings.Contains("<>!", lastByte(sql, c.Tok.Start))):
 			return fmt.Errorf("%q is out of place", text)
-		case c.tok.punct == '(':
+		case c.Tok.Punct == '(':
 			depth++
-		case c.tok.punct == ')':
+		case c.Tok.Punct == ')':
 			depth--
 		}
-		operand = c.tok.punct == ')' || c.tok.kind != tokPunct && !isOperator(&c)
-		interval = interval || c.is("interval")
+		operand = c.Tok.Punct == ')' || c.Tok.Kind != mysqllex.Punct && !isOperator(&c)
+		interval = interval || c.Is("interval")
 	}
 	switch {
-	case c.unclosed:
+	case c.Unclosed:
 		return errors.New("a quote or a comment is not closed")
 	case depth > 0:
 		return errors.New("a bracket is not closed")
@@ -55,10 +56,10 @@ func CheckCondition(sql string) error {
 	return nil
 }
 
-func isOperator(c *cursor) bool {
-	return c.isAny("and", "or", "xor", "not", "is", "in", "like", "between", "rlike", "regexp", "escape", "div", "mod",
-		"collate", "binary", "case", "when", "then", "else") || c.is("sounds") && c.ahead().is("like") ||
-		c.is("member") && c.ahead().is("of")
+func isOperator(c *mysqllex.Cursor) bool {
+	return c.IsAny("and", "or", "xor", "not", "is", "in", "like", "between", "rlike", "regexp", "escape", "div", "mod",
+		"collate", "binary", "case", "when", "then", "else") || c.Is("sounds") && c.Ahead().Is("like") ||
+		c.Is("member") && c.Ahead().Is("of")
 }
 
 // lastByte returns the byte before i, or a space at the start.
@@ -73,48 +74,48 @@ func lastByte(text string, i int) string {
 // its meaning, and so that the names in it stand for columns of the stored row.
 func (t *Target) bind(sql string) (string, error) {
 	var out []byte
-	var c cursor
+	var c mysqllex.Cursor
 	subquery, depth := 0, 0 // subquery is the depth at which the outermost one began
-	var before token
-	for c.open(dialect{}, []byte(sql), 0, 0); c.tok.kind != tokEnd; {
+	var before mysqllex.Token
+	for c.Open(mysqllex.Dialect{}, []byte(sql), 0, 0); c.Tok.Kind != mysqllex.End; {
 		// Two minus signs must not meet: with a space after them they start a comment.
-		if len(out) > 0 && (c.tok.start > c.last || before.punct == '-' && c.tok.punct == '-') {
+		if len(out) > 0 && (c.Tok.Start > c.Last || before.Punct == '-' && c.Tok.Punct == '-') {
 			out = append(out, ' ')
 		}
-		tok := c.tok
+		tok := c.Tok
 		switch {
-		case tok.kind == tokString:
-			text := string(stringValue(dialect{}, c.src[tok.start:tok.end]))
+		case tok.Kind == mysqllex.String:
+			text := string(mysqllex.StringValue(mysqllex.Dialect{}, c.Src[tok.Start:tok.End]))
 			if wantsBareString(&c, before) && !strings.Contains(text, `\`) {
 				out = append(out, "'"+strings.ReplaceAll(text, "'", "''")+"'"...)
 			} else {
-				if before.end == tok.start && before.kind != tokPunct && len(out) > 0 {
+				if before.End == tok.Start && before.Kind != mysqllex.Punct && len(out) > 0 {
 					out = append(out, ' ') // or LIKE'a' would become one word
 				}
-				out = appendString(out, text)
+				out = mysqllex.AppendString(out, text)
 			}
-		case tok.punct == '|' && c.at(tok.end) == '|':
+		case tok.Punct == '|' && c.At(tok.End) == '|':
 			out = append(out, " OR "...)
-			c.next()
-		case tok.isName():
-			afterOperand := before.kind == tokNumber || before.kind == tokString || before.punct == ')' || c.says(before, "as")
-			p, _ := c.path()
-			mayBeColumn := c.tok.punct != '(' && c.tok.kind != tokString && !afterOperand
+			c.Next()
+		case tok.IsName():
+			afterOperand := before.Kind == mysqllex.Number || before.Kind == mysqllex.String || before.Punct == ')' || c.Says(before, "as")
+			p, _ := c.Path()
+			mayBeColumn := c.Tok.Punct != '(' && c.Tok.Kind != mysqllex.String && !afterOperand
 			text, err := t.bindName(&c, p, mayBeColumn, subquery > 0)
 			if err != nil {
 				return "", err
 			}
 			if text == "" {
-				text = sql[tok.start:c.last]
+				text = sql[tok.Start:c.Last]
 			}
-			if subquery == 0 && c.says(tok, "select") {
+			if subquery == 0 && c.Says(tok, "select") {
 				subquery = depth
 			}
 			out, before = append(out, text...), tok
 			continue
 		default:
-			out = append(out, sql[tok.start:tok.end]...)
-			switch tok.punct {
+			out = append(out, sql[tok.Start:tok.End]...)
+			switch tok.Punct {
 			case '(':
 				depth++
 			case ')':
@@ -124,47 +125,37 @@ func (t *Target) bind(sql string) (string, error) {
 			}
 		}
 		before = tok
-		c.next()
+		c.Next()
 	}
 	return string(out), nil
 }
 
 // wantsBareString reports whether the string after a token can take no character set:
 // the token makes a literal of it, as x, _latin1 and DATE do, or it is a JSON arrow.
-func wantsBareString(c *cursor, t token) bool {
-	if t.kind != tokWord {
-		return bytes.HasSuffix(c.src[:t.end], []byte("->")) || bytes.HasSuffix(c.src[:t.end], []byte("->>"))
+func wantsBareString(c *mysqllex.Cursor, t mysqllex.Token) bool {
+	if t.Kind != mysqllex.Word {
+		return bytes.HasSuffix(c.Src[:t.End], []byte("->")) || bytes.HasSuffix(c.Src[:t.End], []byte("->>"))
 	}
-	return t.end == c.tok.start && t.end-t.start == 1 || c.src[t.start] == '_' ||
-		c.says(t, "date") || c.says(t, "time") || c.says(t, "timestamp")
+	return t.End == c.Tok.Start && t.End-t.Start == 1 || c.Src[t.Start] == '_' ||
+		c.Says(t, "date") || c.Says(t, "time") || c.Says(t, "timestamp")
 }
 
 // bindName returns the stored column that a name stands for, or nothing if it should stay as it is.
 // In a subquery a bare name belongs to that query's tables first.
-func (t *Target) bindName(c *cursor, p path, mayBeColumn, inSubquery bool) (string, error) {
-	qualifier := string(unquote(c.src, p.qualifier()))
-	if !mayBeColumn || qualifier == "" && inSubquery || qualifier != "" && !strings.EqualFold(qualifier, t.table.names[0].Name) {
+func (t *Target) bindName(c *mysqllex.Cursor, p mysqllex.Path, mayBeColumn, inSubquery bool) (string, error) {
+	qualifier := string(mysqllex.Unquote(c.Src, p.Qualifier()))
+	if !mayBeColumn || qualifier == "" && inSubquery || qualifier != "" && !strings.EqualFold(qualifier, t.table.Names[0].Name) {
 		return "", nil
 	}
-	name := string(unquote(c.src, p.name()))
+	name := string(mysqllex.Unquote(c.Src, p.Name()))
 	if column := t.storedColumn(name); column != nil {
 		return column.stored, nil
 	}
-	if containsFold(t.table.storedNames, name) {
+	if containsFold(t.table.StoredNames, name) {
 		return "", fmt.Errorf("visible needs the column %s, which %s does not show", name, t.name.Name)
 	}
 	return "", nil
 }
-
-// appendString appends text as a literal that reads the same in every mode and character set.
-func appendString(dst []byte, text string) []byte {
-	if text == "" || strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' || r == '\\' || r == '\'' }) {
-		return append(hex.AppendEncode(append(dst, "_utf8mb4 X'"...), []byte(text)), '\'')
-	}
-	return append(append(append(dst, "_utf8mb4'"...), text...), '\'')
-}
-
-func quoteName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 
 func containsFold(names []string, name string) bool {
 	for _, have := range names {

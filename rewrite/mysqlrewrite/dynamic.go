@@ -4,54 +4,56 @@ import (
 	"bytes"
 	"encoding/hex"
 	"strings"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
 // dynamicParts are the places in PREPARE, EXECUTE and DEALLOCATE.
 type dynamicParts struct {
-	name   token
-	source expr
+	name   mysqllex.Token
+	source mysqllex.Expr
 }
 
-func (s *Statement) readDynamic(c *cursor) bool {
+func (s *Statement) readDynamic(c *mysqllex.Cursor) bool {
 	d := &s.dynamic
 	switch {
-	case c.take("prepare"):
-		s.Kind, d.name = Prepare, c.tok
-		if c.skip(); !c.take("from") {
+	case c.Take("prepare"):
+		s.Kind, d.name = Prepare, c.Tok
+		if c.Skip(); !c.Take("from") {
 			return false
 		}
-		c.expr(&d.source)
-		return d.name.isName() && c.over() && !d.source.empty()
-	case c.take("execute"):
-		if ahead := c.ahead(); c.is("immediate") && !ahead.over() && !ahead.is("using") {
+		c.Expr(&d.source)
+		return d.name.IsName() && c.Over() && !d.source.Empty()
+	case c.Take("execute"):
+		if ahead := c.Ahead(); c.Is("immediate") && !ahead.Over() && !ahead.Is("using") {
 			s.Kind = ExecuteImmediate
-			c.next()
-			c.expr(&d.source, "using")
-			return (c.over() || c.is("using")) && !d.source.empty()
+			c.Next()
+			c.Expr(&d.source, "using")
+			return (c.Over() || c.Is("using")) && !d.source.Empty()
 		}
 		s.Kind = Execute
 	default:
 		s.Kind = Deallocate
-		c.next()
-		c.take("prepare")
+		c.Next()
+		c.Take("prepare")
 	}
-	d.name = c.tok
-	return d.name.isName()
+	d.name = c.Tok
+	return d.name.IsName()
 }
 
 // Name is the name in PREPARE, EXECUTE or DEALLOCATE, in a form that can be compared.
 func (s *Statement) Name() string {
-	return strings.ToLower(string(unquote(s.code, s.dynamic.name)))
+	return strings.ToLower(string(mysqllex.Unquote(s.code, s.dynamic.name)))
 }
 
 // Deallocation returns the statement that drops what this PREPARE names.
 func (s *Statement) Deallocation() string {
-	return "DEALLOCATE PREPARE " + string(s.code[s.dynamic.name.start:s.dynamic.name.end])
+	return "DEALLOCATE PREPARE " + string(s.code[s.dynamic.name.Start:s.dynamic.name.End])
 }
 
 // SourceQuery asks for the text that PREPARE or EXECUTE IMMEDIATE would be given.
 func (s *Statement) SourceQuery() string {
-	source := s.code[s.dynamic.source.start:s.dynamic.source.end]
+	source := s.code[s.dynamic.source.Start:s.dynamic.source.End]
 	return "SELECT CAST(CONVERT(" + string(source) + " USING " + s.settings.client + ") AS BINARY) LIMIT 1"
 }
 
@@ -66,32 +68,5 @@ func (s *Settings) Holding(sql []byte) string {
 // WithSource returns this PREPARE or EXECUTE IMMEDIATE with the text that Holding has left for its source.
 func (s *Statement) WithSource() []byte {
 	source := s.dynamic.source
-	return bytes.Join([][]byte{s.code[:source.start], []byte(varSource), s.code[source.end:]}, []byte(" "))
-}
-
-// stringValue returns what a string token stands for.
-func stringValue(d dialect, text []byte) []byte {
-	if len(text) < 2 {
-		return nil
-	}
-	quote, body := text[0], text[1:len(text)-1]
-	value := make([]byte, 0, len(body))
-	for i := 0; i < len(body); i++ {
-		c := body[i]
-		switch {
-		case i+1 == len(body):
-		case c == quote:
-			i++
-		case c == '\\' && !d.noBackslash:
-			i++
-			c = body[i]
-			if at := strings.IndexByte("0bnrtZ", c); at >= 0 {
-				c = "\x00\b\n\r\t\x1a"[at]
-			} else if c == '%' || c == '_' {
-				value = append(value, '\\')
-			}
-		}
-		value = append(value, c)
-	}
-	return value
+	return bytes.Join([][]byte{s.code[:source.Start], []byte(varSource), s.code[source.End:]}, []byte(" "))
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
@@ -34,28 +35,11 @@ func seedStatements(f *testing.F) {
 	}
 }
 
-func tokensOf(d dialect, sql []byte) (words []string, c cursor) {
-	for c.open(d, sql, 0, 0); c.tok.kind != tokEnd; c.next() {
-		words = append(words, strings.ToLower(string(sql[c.tok.start:c.tok.end])))
+func tokensOf(d mysqllex.Dialect, sql []byte) (words []string, c mysqllex.Cursor) {
+	for c.Open(d, sql, 0, 0); c.Tok.Kind != mysqllex.End; c.Next() {
+		words = append(words, strings.ToLower(string(sql[c.Tok.Start:c.Tok.End])))
 	}
 	return words, c
-}
-
-func FuzzLexer(f *testing.F) {
-	seedStatements(f)
-	all := fixtures(f)
-	f.Fuzz(func(t *testing.T, sql []byte) {
-		for _, fix := range all {
-			var c cursor
-			for c.open(fix.settings.dialect, sql, 0, 0); c.tok.kind != tokEnd; c.next() {
-				if c.tok.start < c.last || c.tok.end <= c.tok.start || c.tok.end > len(sql) {
-					t.Fatalf("token %v follows %d", c.tok, c.last)
-				}
-			}
-			Inquire(sql, fix.settings)
-			WithCounts(sql, fix.settings, Counts{})
-		}
-	})
 }
 
 // FuzzRewrite checks that no upsert slips past Glance or Read, and that what is sent is one statement with the right placeholders.
@@ -90,7 +74,7 @@ func checkQueries(t *testing.T, s *Statement, p *Plan) {
 		if q.Subset {
 			params = len(q.Params)
 		}
-		if c.unclosed || c.params != params || slices.Contains(words, ";") || slices.ContainsFunc(q.Params, func(n int) bool { return n >= s.params }) {
+		if c.Unclosed || c.Params != params || slices.Contains(words, ";") || slices.ContainsFunc(q.Params, func(n int) bool { return n >= s.params }) {
 			t.Fatalf("%q with %v is not one statement of %d placeholders", q.Text, q.Params, params)
 		}
 		if guarded && !slices.Contains(words, "~") {
@@ -132,16 +116,16 @@ func FuzzCondition(f *testing.F) {
 			t.Fatal(err)
 		}
 		for _, fix := range all[:2] {
-			var c cursor
-			c.open(fix.settings.dialect, []byte("("+bound+") end"), 0, 0)
-			if c.skip(); !c.is("end") || c.ahead().tok.kind != tokEnd {
+			var c mysqllex.Cursor
+			c.Open(fix.settings.dialect, []byte("("+bound+") end"), 0, 0)
+			if c.Skip(); !c.Is("end") || c.Ahead().Tok.Kind != mysqllex.End {
 				t.Fatalf("%q escapes its brackets", bound)
 			}
 		}
 	})
 }
 
-func FuzzCatalog(f *testing.F) {
+func FuzzTarget(f *testing.F) {
 	f.Add("CREATE TABLE `t` (`org` int AS (`id` + 1), `id` char(1) DEFAULT 'a''' COMMENT 'b', KEY (`id`)) ENGINE=InnoDB", "bigint", false)
 	f.Add("CREATE VIEW `t` AS select `items`.`org` AS `org`,1 AS `id` from `db`.`items` where 1", "text", true)
 	fix := fixtures(f)[3]
@@ -169,5 +153,16 @@ func FuzzCatalog(f *testing.F) {
 			}
 		}
 		_, _ = ParseSettings([]string{definition, field, field, field, field, field, field})
+	})
+}
+
+func FuzzInquire(f *testing.F) {
+	seedStatements(f)
+	all := fixtures(f)
+	f.Fuzz(func(_ *testing.T, sql []byte) {
+		for _, fix := range all {
+			Inquire(sql, fix.settings)
+			WithCounts(sql, fix.settings, Counts{})
+		}
 	})
 }

@@ -1,6 +1,10 @@
 package mysqlrewrite
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
+)
 
 // Hints says what a message may do. It errs on the side of too much.
 type Hints uint8
@@ -50,7 +54,7 @@ func Glance(sql []byte, updates bool) Hints {
 
 // trimEnd drops what the server drops from the end of a message.
 func trimEnd(sql []byte) []byte {
-	for len(sql) > 0 && (sql[len(sql)-1] == ';' || isSpace(sql[len(sql)-1])) {
+	for len(sql) > 0 && (sql[len(sql)-1] == ';' || mysqllex.IsSpace(sql[len(sql)-1])) {
 		sql = sql[:len(sql)-1]
 	}
 	return sql
@@ -60,13 +64,13 @@ func trimEnd(sql []byte) []byte {
 func firstWord(sql []byte) []byte {
 	for len(sql) > 0 {
 		switch {
-		case isSpace(sql[0]):
+		case mysqllex.IsSpace(sql[0]):
 			sql = sql[1:]
 		case len(sql) > 2 && sql[0] == '/' && sql[1] == '*' && sql[2] != '!' && sql[2] != 'M':
 			_, sql, _ = bytes.Cut(sql[2:], []byte("*/"))
 		default:
 			n := 0
-			for n < len(sql) && isWordByte(sql[n]) {
+			for n < len(sql) && mysqllex.IsWordByte(sql[n]) {
 				n++
 			}
 			return sql[:n]
@@ -93,11 +97,11 @@ func skim(sql []byte, updates bool) (hints Hints) {
 	var buf [keywordLength]byte
 	var setting, defining bool
 	for i := 0; i < len(sql); i++ {
-		if !isLetter(sql[i]) {
+		if !mysqllex.IsLetter(sql[i]) {
 			continue
 		}
 		start := i
-		for i < len(sql) && isLetter(sql[i]) {
+		for i < len(sql) && mysqllex.IsLetter(sql[i]) {
 			i++
 		}
 		if i-start < 3 {
@@ -129,7 +133,7 @@ func skim(sql []byte, updates bool) (hints Hints) {
 		case "call":
 			hints |= ifVerb(sql[:start], ChangesTables)
 		case "create", "alter", "drop", "rename", "grant", "revoke":
-			if defining = true; !spells(firstWord(sql[i:]), "temporary") {
+			if defining = true; !mysqllex.Spells(firstWord(sql[i:]), "temporary") {
 				hints |= ifVerb(sql[:start], ChangesSchema|ChangesSettings) // the database in use may go
 			}
 		case "temporary":
@@ -147,7 +151,7 @@ func ifVerb(before []byte, hints Hints) Hints {
 	if len(before) == 0 {
 		return hints
 	}
-	word := before[len(bytes.TrimRightFunc(before, func(r rune) bool { return r < 0x80 && isLetter(byte(r)) })):]
+	word := before[len(bytes.TrimRightFunc(before, func(r rune) bool { return r < 0x80 && mysqllex.IsLetter(byte(r)) })):]
 	var buf [keywordLength]byte
 	switch string(lower(&buf, word)) {
 	case "for", "then", "else", "do", "loop", "repeat", "begin", "atomic":

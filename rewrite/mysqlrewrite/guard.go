@@ -3,6 +3,8 @@ package mysqlrewrite
 import (
 	"slices"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
@@ -40,7 +42,7 @@ func (p *Plan) checksContent() bool { return len(p.Target.visible) > 0 || p.chec
 
 // notesReach reports whether the test of reach may give another answer once assignments have run, so that it must be kept.
 func (p *Plan) notesReach() bool {
-	return p.checksContent() || slices.ContainsFunc(p.Target.tenants, func(c *targetColumn) bool { return c.blob })
+	return p.checksContent() || slices.ContainsFunc(p.Target.tenants, func(c *targetColumn) bool { return c.Blob })
 }
 
 func (p *Plan) checksKey() bool {
@@ -137,7 +139,7 @@ func (w *writer) isUnscoped() {
 		w.put("=0")
 	}
 	for _, c := range w.Target.tenants {
-		if !c.generated && !slices.Contains(w.written, c) {
+		if !c.Generated && !slices.Contains(w.written, c) {
 			continue
 		}
 		if w.put(" AND "); w.guard == guardNone {
@@ -159,13 +161,13 @@ func (w *writer) isVisible() {
 }
 
 // sameKey tests that the stored row has the key that was sent.
-func (w *writer) sameKey(parts []keyPart) {
+func (w *writer) sameKey(parts []mysqlcatalog.KeyPart) {
 	w.put("(")
 	for i, part := range parts {
 		if i > 0 {
 			w.put(" AND ")
 		}
-		c := w.Target.named(part.column)
+		c := w.Target.named(part.Column)
 		if w.guard == guardNone {
 			w.compare(c.stored, c, "=", func() { w.rowValue(c) })
 			continue
@@ -177,15 +179,15 @@ func (w *writer) sameKey(parts []keyPart) {
 	w.put(") IS TRUE")
 }
 
-func (w *writer) prefix(part keyPart, value func()) {
-	if part.prefix == 0 {
+func (w *writer) prefix(part mysqlcatalog.KeyPart, value func()) {
+	if part.Prefix == 0 {
 		value()
 		return
 	}
 	w.put("LEFT(")
 	value()
 	w.put(",")
-	w.putInt(part.prefix)
+	w.putInt(part.Prefix)
 	w.put(")")
 }
 
@@ -222,7 +224,7 @@ func (w *writer) verdict() {
 // wrapsAssignments reports whether the app's assignments would run on a row out of reach.
 // MySQL stops at the guard's error. MariaDB finishes the list first.
 func (w *writer) wrapsAssignments() bool {
-	return w.guard == guardNote || w.s.settings.mariaDB && (w.guard == guardRaise || w.guard == guardCapture)
+	return w.guard == guardNote || w.s.settings.dialect.MariaDB && (w.guard == guardRaise || w.guard == guardCapture)
 }
 
 // stillWithinReach is withinReach for a later assignment, by when the row may have changed.
@@ -244,14 +246,14 @@ func (w *writer) guardAssignment() {
 // foldsGuard reports whether the guard can go around the app's first value. That spares the
 // server an assignment, but only some values mean the same after passing through IF().
 func (w *writer) foldsGuard() bool {
-	c, value := w.merged[0], &w.s.insert.merges[0].value
-	if w.guard != guardRaise || c == nil || c.kept || c.class == classOther {
+	c, value := w.merged[0], &w.s.insert.merges[0].Value
+	if w.guard != guardRaise || c == nil || c.kept || c.Class == mysqlcatalog.ClassOther {
 		return false
 	}
-	if value.kind == exprOther { // MariaDB's is wrapped anyway. One that starts with the column, as n + 1 does, is of its type.
-		return w.s.settings.mariaDB || w.Target.column(unquote(w.s.code, value.ref.name())) == c
+	if value.Kind == mysqllex.ExprOther { // MariaDB's is wrapped anyway. One that starts with the column, as n + 1 does, is of its type.
+		return w.s.settings.dialect.MariaDB || w.Target.column(mysqllex.Unquote(w.s.code, value.Ref.Name())) == c
 	}
-	return w.isSent(value, c) || value.kind == exprLiteral && c.class != classTime
+	return w.isSent(value, c) || value.Kind == mysqllex.ExprLiteral && c.Class != mysqlcatalog.ClassTime
 }
 
 // judgeRow writes the guard proper, which is true for a row within reach.
@@ -312,15 +314,15 @@ func (w *writer) noteSentRow() {
 	w.put(",")
 	w.assign(varEntry, -1)
 	w.put("CASE WHEN FALSE THEN NULL")
-	for i, k := range w.Target.table.keys {
-		if !wholeKey(k) || slices.ContainsFunc(k.parts, func(part keyPart) bool { return !w.Target.named(part.column).readable }) {
+	for i, k := range w.Target.table.Keys {
+		if !wholeKey(k) || slices.ContainsFunc(k.Parts, func(part mysqlcatalog.KeyPart) bool { return !w.Target.named(part.Column).Readable }) {
 			continue
 		}
 		w.put(" WHEN ")
-		w.sameKey(k.parts)
+		w.sameKey(k.Parts)
 		w.put(" THEN CONCAT_WS('-',")
 		w.putInt(i)
-		for _, part := range k.parts {
+		for _, part := range k.Parts {
 			w.put(",")
 			w.entryPart(part)
 		}
@@ -330,9 +332,9 @@ func (w *writer) noteSentRow() {
 }
 
 // entryPart writes the sent value of a key's part as bytes, which are UTF-8 if it is text.
-func (w *writer) entryPart(part keyPart) {
-	c, as := w.Target.named(part.column), "binary"
-	if c.collation != "" {
+func (w *writer) entryPart(part mysqlcatalog.KeyPart) {
+	c, as := w.Target.named(part.Column), "binary"
+	if c.Collation != "" {
 		as = "utf8mb4"
 	}
 	w.put("CAST(CONVERT(")
@@ -344,6 +346,6 @@ func (w *writer) entryPart(part keyPart) {
 func (p *Plan) replayed() []*targetColumn {
 	return slices.DeleteFunc(slices.Clone(p.Target.columns), func(c *targetColumn) bool {
 		named := slices.Contains(p.written, c) || c == p.Target.tenants[0] && (p.stamps || len(p.written) == 0)
-		return !named || c.generated || !c.readable
+		return !named || c.Generated || !c.Readable
 	})
 }

@@ -1,6 +1,10 @@
 package mysqlrewrite
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
+)
 
 // A sourceKind is where the rows of an INSERT come from.
 type sourceKind uint8
@@ -14,28 +18,28 @@ const (
 // insertParts are the places in an INSERT or a REPLACE. Nothing is kept for each row.
 type insertParts struct {
 	replace, ignore bool
-	delayed         token
+	delayed         mysqllex.Token
 
-	targetEnd int    // after the table and its partitions
-	list      span   // the column list with its brackets; empty if there is none
-	columns   []path // of that list, or of SET
+	targetEnd int             // after the table and its partitions
+	list      mysqllex.Span   // the column list with its brackets; empty if there is none
+	columns   []mysqllex.Path // of that list, or of SET
 
 	from        sourceKind
-	source      span // the rows, the assignments of SET, or the query
-	sourceParam int  // placeholders before it
-	tailParam   int  // and before what follows it
-	sets        []assignment
+	source      mysqllex.Span // the rows, the assignments of SET, or the query
+	sourceParam int           // placeholders before it
+	tailParam   int           // and before what follows it
+	sets        []mysqllex.Assignment
 	rows, width int // width is that of the first row
 	firstRowEnd int
 	hasDefault  bool // some row says DEFAULT
 
 	readsInsertID, setsVariable bool // in the source, and anywhere
 
-	alias        token
-	aliasColumns []token
+	alias        mysqllex.Token
+	aliasColumns []mysqllex.Token
 
-	merges    []assignment // ON DUPLICATE KEY UPDATE
-	mergeAt   int          // where the first of them starts
+	merges    []mysqllex.Assignment // ON DUPLICATE KEY UPDATE
+	mergeAt   int                   // where the first of them starts
 	returning bool
 }
 
@@ -45,110 +49,102 @@ func (p *insertParts) reset() insertParts {
 
 // readInsert reports whether it has read an upsert. For anything else the
 // caller checks that the words of one are nowhere, not even in brackets.
-func (s *Statement) readInsert(c *cursor) (ok bool) {
+func (s *Statement) readInsert(c *mysqllex.Cursor) (ok bool) {
 	p := &s.insert
-	p.replace = c.is("replace")
-	for c.next(); c.isAny("ignore", "low_priority", "high_priority", "delayed"); c.next() {
-		if p.ignore = p.ignore || c.is("ignore"); c.is("delayed") {
-			p.delayed = c.tok
+	p.replace = c.Is("replace")
+	for c.Next(); c.IsAny("ignore", "low_priority", "high_priority", "delayed"); c.Next() {
+		if p.ignore = p.ignore || c.Is("ignore"); c.Is("delayed") {
+			p.delayed = c.Tok
 		}
 	}
-	c.take("into")
-	if s.table, ok = c.path(); !ok {
+	c.Take("into")
+	if s.table, ok = c.Path(); !ok {
 		return false
 	}
-	if c.take("partition") {
-		c.skip()
+	if c.Take("partition") {
+		c.Skip()
 	}
-	p.targetEnd = c.last
+	p.targetEnd = c.Last
 	if !p.readColumns(c) || !p.readSource(c) || !p.readAlias(c) {
 		return false
 	}
-	if p.readsInsertID = c.sawInsertID; c.take("on") {
-		if !c.take("duplicate") || !c.take("key") || !c.take("update") {
+	if p.readsInsertID = c.SawInsertID; c.Take("on") {
+		if !c.Take("duplicate") || !c.Take("key") || !c.Take("update") {
 			return false
 		}
-		p.mergeAt = c.tok.start
-		if p.merges, ok = c.assignments(p.merges, c.returningWord()); !ok {
+		p.mergeAt = c.Tok.Start
+		if p.merges, ok = c.Assignments(p.merges, c.ReturningWord()); !ok {
 			return false
 		}
 	}
-	if p.returning = c.is("returning"); p.returning && mentionsUpsert(c) || !c.over() {
+	if p.returning = c.Is("returning"); p.returning && mentionsUpsert(c) || !c.Over() {
 		return false
 	}
-	s.Kind, p.setsVariable = Upsert, c.sawAssignment
+	s.Kind, p.setsVariable = Upsert, c.SawAssignment
 	return p.replace != (p.ignore || len(p.merges) > 0)
 }
 
-// returningWord is RETURNING where that is reserved. To MySQL it is a good name for a column.
-func (c *cursor) returningWord() string {
-	if c.mariaDB {
-		return "returning"
-	}
-	return ""
+func opensQuery(c *mysqllex.Cursor) bool {
+	return c.Tok.Punct == '(' || c.IsAny("select", "with", "values", "table")
 }
 
-func (c *cursor) opensQuery() bool {
-	return c.tok.punct == '(' || c.isAny("select", "with", "values", "table")
-}
-
-func (p *insertParts) readColumns(c *cursor) bool {
-	if c.tok.punct != '(' {
+func (p *insertParts) readColumns(c *mysqllex.Cursor) bool {
+	if c.Tok.Punct != '(' {
 		return true
 	}
 	before := *c
-	if c.next(); c.opensQuery() {
+	if c.Next(); opensQuery(c) {
 		*c = before
 		return true
 	}
-	for more := c.tok.punct != ')'; more; more = c.takePunct(',') {
-		column, ok := c.path()
+	for more := c.Tok.Punct != ')'; more; more = c.TakePunct(',') {
+		column, ok := c.Path()
 		if !ok {
 			return false
 		}
 		p.columns = append(p.columns, column)
 	}
-	p.list = span{before.tok.start, c.tok.end}
-	return c.takePunct(')')
+	p.list = mysqllex.Span{Start: before.Tok.Start, End: c.Tok.End}
+	return c.TakePunct(')')
 }
 
-func (p *insertParts) readSource(c *cursor) (ok bool) {
-	p.sourceParam = c.paramsBefore()
+func (p *insertParts) readSource(c *mysqllex.Cursor) (ok bool) {
+	p.sourceParam = c.ParamsBefore()
 	before := *c
 	switch {
-	case c.take("values", "value"):
-		p.source.start = c.tok.start
-		if ok = p.readRows(c); ok && c.isAny("union", "except", "intersect", "order", "limit") {
+	case c.Take("values", "value"):
+		p.source.Start = c.Tok.Start
+		if ok = p.readRows(c); ok && c.IsAny("union", "except", "intersect", "order", "limit") {
 			*c = before
 			ok = p.readQuery(c)
 		}
-	case c.take("set"):
-		p.from, p.rows, p.source.start = fromSet, 1, c.tok.start
-		p.sets, ok = c.assignments(p.sets, "on", "as", c.returningWord())
+	case c.Take("set"):
+		p.from, p.rows, p.source.Start = fromSet, 1, c.Tok.Start
+		p.sets, ok = c.Assignments(p.sets, "on", "as", c.ReturningWord())
 		for i := range p.sets {
-			p.columns = append(p.columns, p.sets[i].column)
-			p.hasDefault = p.hasDefault || p.sets[i].value.kind == exprDefault
+			p.columns = append(p.columns, p.sets[i].Column)
+			p.hasDefault = p.hasDefault || p.sets[i].Value.Kind == mysqllex.ExprDefault
 		}
 		p.width = len(p.sets)
-	case c.opensQuery():
+	case opensQuery(c):
 		ok = p.readQuery(c)
 	}
-	p.source.end, p.tailParam = c.last, c.paramsBefore()
+	p.source.End, p.tailParam = c.Last, c.ParamsBefore()
 	return ok
 }
 
 // readRows is the loop that a large batch spends its time in.
-func (p *insertParts) readRows(c *cursor) bool {
+func (p *insertParts) readRows(c *mysqllex.Cursor) bool {
 	for {
-		if c.tok.punct != '(' {
-			if !c.take("row") || c.tok.punct != '(' {
+		if c.Tok.Punct != '(' {
+			if !c.Take("row") || c.Tok.Punct != '(' {
 				return false
 			}
 		}
-		opened, commas := c.tok.end, 0
+		opened, commas := c.Tok.End, 0
 		for depth := 1; depth > 0; {
-			c.next()
-			switch c.tok.punct {
+			c.Next()
+			switch c.Tok.Punct {
 			case '(':
 				depth++
 			case ')':
@@ -158,65 +154,65 @@ func (p *insertParts) readRows(c *cursor) bool {
 					commas++
 				}
 			default:
-				if c.over() {
+				if c.Over() {
 					return false
 				}
-				p.hasDefault = p.hasDefault || c.is("default")
+				p.hasDefault = p.hasDefault || c.Is("default")
 			}
 		}
 		if p.rows++; p.rows == 1 {
-			if p.firstRowEnd = c.tok.end; c.last > opened {
+			if p.firstRowEnd = c.Tok.End; c.Last > opened {
 				p.width = commas + 1
 			}
 		}
-		if c.next(); !c.takePunct(',') {
+		if c.Next(); !c.TakePunct(',') {
 			return true
 		}
 	}
 }
 
-func (p *insertParts) readQuery(c *cursor) bool {
-	p.from, p.rows, p.source.start = fromQuery, 0, c.tok.start
-	for returning := c.returningWord(); !c.over() && !c.is(returning); c.skip() {
-		if c.is("on") {
+func (p *insertParts) readQuery(c *mysqllex.Cursor) bool {
+	p.from, p.rows, p.source.Start = fromQuery, 0, c.Tok.Start
+	for returning := c.ReturningWord(); !c.Over() && !c.Is(returning); c.Skip() {
+		if c.Is("on") {
 			// A join may be ON a column named duplicate.
-			if ahead := c.ahead(); ahead.take("duplicate") && ahead.is("key") {
+			if ahead := c.Ahead(); ahead.Take("duplicate") && ahead.Is("key") {
 				break
 			}
 		}
-		if c.tok.punct == ')' || c.is("key") && c.ahead().is("update") {
+		if c.Tok.Punct == ')' || c.Is("key") && c.Ahead().Is("update") {
 			return false
 		}
 	}
 	return true
 }
 
-func (p *insertParts) readAlias(c *cursor) bool {
-	if !c.take("as") {
+func (p *insertParts) readAlias(c *mysqllex.Cursor) bool {
+	if !c.Take("as") {
 		return true
 	}
-	if p.alias = c.tok; !p.alias.isName() {
+	if p.alias = c.Tok; !p.alias.IsName() {
 		return false
 	}
-	if c.next(); !c.takePunct('(') {
+	if c.Next(); !c.TakePunct('(') {
 		return true
 	}
-	for more := true; more; more = c.takePunct(',') {
-		if !c.tok.isName() {
+	for more := true; more; more = c.TakePunct(',') {
+		if !c.Tok.IsName() {
 			return false
 		}
-		p.aliasColumns = append(p.aliasColumns, c.tok)
-		c.next()
+		p.aliasColumns = append(p.aliasColumns, c.Tok)
+		c.Next()
 	}
-	return c.takePunct(')')
+	return c.TakePunct(')')
 }
 
 // A row is one row of VALUES, or the assignments of SET.
 type row struct {
-	span        // with its brackets
-	close  int  // where one more value would go
-	params span // by number
-	values []expr
+	mysqllex.Span               // with its brackets
+	close         int           // where one more value would go
+	params        mysqllex.Span // by number
+	values        []mysqllex.Expr
 }
 
 // eachRow lexes the rows again. The row that it yields is overwritten by the next.
@@ -225,29 +221,29 @@ func (s *Statement) eachRow() iter.Seq[*row] {
 		p := &s.insert
 		var r row
 		if p.from == fromSet {
-			r = row{span: p.source, close: p.source.end, params: span{p.sourceParam, p.tailParam}}
+			r = row{Span: p.source, close: p.source.End, params: mysqllex.Span{Start: p.sourceParam, End: p.tailParam}}
 			for i := range p.sets {
-				r.values = append(r.values, p.sets[i].value)
+				r.values = append(r.values, p.sets[i].Value)
 			}
 			yield(&r)
 			return
 		}
-		var c cursor
-		c.open(s.settings.dialect, s.code, p.source.start, p.sourceParam)
+		var c mysqllex.Cursor
+		c.Open(s.settings.dialect, s.code, p.source.Start, p.sourceParam)
 		for range p.rows {
-			r = row{span: c.tok.span, params: span{start: c.paramsBefore()}, values: r.values[:0]}
-			c.take("row")
-			c.next()
-			for more := c.tok.punct != ')'; more; more = c.takePunct(',') {
-				r.values = append(r.values, expr{})
-				c.expr(&r.values[len(r.values)-1])
+			r = row{Span: c.Tok.Span, params: mysqllex.Span{Start: c.ParamsBefore()}, values: r.values[:0]}
+			c.Take("row")
+			c.Next()
+			for more := c.Tok.Punct != ')'; more; more = c.TakePunct(',') {
+				r.values = append(r.values, mysqllex.Expr{})
+				c.Expr(&r.values[len(r.values)-1])
 			}
-			r.close, r.end, r.params.end = c.tok.start, c.tok.end, c.paramsBefore()
+			r.close, r.End, r.params.End = c.Tok.Start, c.Tok.End, c.ParamsBefore()
 			if !yield(&r) {
 				return
 			}
-			c.next()
-			c.takePunct(',')
+			c.Next()
+			c.TakePunct(',')
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
 // A namesake is a table of the source query that goes by the target's name, as in
@@ -14,16 +16,16 @@ const namesakeAlias = " " + aliasPrefix + "_source"
 
 // An edit puts text in the place of a span.
 type edit struct {
-	span
+	mysqllex.Span
 	text string
 }
 
 // renameNamesake returns the edits, in order, that rename the namesake and all references to it.
 func (p *Plan) renameNamesake() []edit {
 	s, in := p.s, &p.s.insert
-	var c cursor
-	c.open(s.settings.dialect, s.code[:in.source.end], in.source.start, 0)
-	for c.takePunct('(') || skipWith(&c) {
+	var c mysqllex.Cursor
+	c.Open(s.settings.dialect, s.code[:in.source.End], in.source.Start, 0)
+	for c.TakePunct('(') || skipWith(&c) {
 		continue
 	}
 	edits := s.aliasNamesake(c) // only the tables of the first SELECT can be in the guard's scope
@@ -31,47 +33,47 @@ func (p *Plan) renameNamesake() []edit {
 		return nil
 	}
 	alias := edits[len(edits)-1]
-	edits = s.requalify(edits, c, func(name path) bool { return name.name().end != alias.end }) // it may be t.t
+	edits = s.requalify(edits, c, func(name mysqllex.Path) bool { return name.Name().End != alias.End }) // it may be t.t
 	for i := range in.merges {
-		value := &in.merges[i].value
-		c.open(s.settings.dialect, s.code[:value.end], value.start, 0)
-		edits = s.requalify(edits, c, func(name path) bool {
-			elsewhere := name[0].isName() && !strings.EqualFold(string(unquote(s.code, name[0])), p.Target.name.Schema)
-			return elsewhere || p.Target.column(unquote(s.code, name.name())) == nil
+		value := &in.merges[i].Value
+		c.Open(s.settings.dialect, s.code[:value.End], value.Start, 0)
+		edits = s.requalify(edits, c, func(name mysqllex.Path) bool {
+			elsewhere := name[0].IsName() && !strings.EqualFold(string(mysqllex.Unquote(s.code, name[0])), p.Target.name.Schema)
+			return elsewhere || p.Target.column(mysqllex.Unquote(s.code, name.Name())) == nil
 		})
 	}
-	slices.SortFunc(edits, func(a, b edit) int { return a.start - b.start })
+	slices.SortFunc(edits, func(a, b edit) int { return a.Start - b.Start })
 	return edits
 }
 
-func (s *Statement) namesTarget(t token) bool {
-	return t.isName() && bytes.EqualFold(unquote(s.code, t), unquote(s.code, s.table.name()))
+func (s *Statement) namesTarget(t mysqllex.Token) bool {
+	return t.IsName() && bytes.EqualFold(mysqllex.Unquote(s.code, t), mysqllex.Unquote(s.code, s.table.Name()))
 }
 
 // aliasNamesake looks through the tables of the query that starts at c.
-func (s *Statement) aliasNamesake(c cursor) (edits []edit) {
-	if c.is("table") { // which takes no alias
-		edits = append(edits, edit{c.tok.span, "SELECT * FROM"})
+func (s *Statement) aliasNamesake(c mysqllex.Cursor) (edits []edit) {
+	if c.Is("table") { // which takes no alias
+		edits = append(edits, edit{c.Tok.Span, "SELECT * FROM"})
 	} else {
-		c.skipTo("from")
+		c.SkipTo("from")
 	}
-	for c.next(); !c.over() && !atListEnd(&c); {
-		for c.tok.punct == '(' && !c.ahead().isAny("select", "with", "values", "table") {
-			c.next()
+	for c.Next(); !c.Over() && !atListEnd(&c); {
+		for c.Tok.Punct == '(' && !c.Ahead().IsAny("select", "with", "values", "table") {
+			c.Next()
 		}
-		c.take("lateral")
-		table, _ := c.path()
-		if c.take("partition") || c.tok.punct == '(' { // a derived table, or JSON_TABLE's arguments
-			c.skip()
+		c.Take("lateral")
+		table, _ := c.Path()
+		if c.Take("partition") || c.Tok.Punct == '(' { // a derived table, or JSON_TABLE's arguments
+			c.Skip()
 		}
-		switch aliased := c.take("as") || atBareAlias(&c); {
-		case aliased && s.namesTarget(c.tok):
-			return append(edits, edit{c.tok.span, namesakeAlias + " "})
-		case !aliased && s.namesTarget(table.name()):
-			return append(edits, edit{span{c.last, c.last}, namesakeAlias + " "})
+		switch aliased := c.Take("as") || c.AtBareAlias(); {
+		case aliased && s.namesTarget(c.Tok):
+			return append(edits, edit{c.Tok.Span, namesakeAlias + " "})
+		case !aliased && s.namesTarget(table.Name()):
+			return append(edits, edit{mysqllex.Span{Start: c.Last, End: c.Last}, namesakeAlias + " "})
 		}
-		for !c.over() && !atListEnd(&c) && !c.takePunct(',') && !c.take("join", "straight_join") {
-			c.skip()
+		for !c.Over() && !atListEnd(&c) && !c.TakePunct(',') && !c.Take("join", "straight_join") {
+			c.Skip()
 		}
 	}
 	return nil
@@ -79,37 +81,37 @@ func (s *Statement) aliasNamesake(c cursor) (edits []edit) {
 
 // requalify renames the qualifier of each column from c on that means the namesake.
 // A subquery that has the name in it, other than as a qualifier, has a table of its own by that name.
-func (s *Statement) requalify(edits []edit, c cursor, means func(path) bool) []edit {
+func (s *Statement) requalify(edits []edit, c mysqllex.Cursor, means func(mysqllex.Path) bool) []edit {
 	subqueryEnd := 0
-	for !c.over() {
-		outermost, start := c.tok.start >= subqueryEnd, c.tok.start
+	for !c.Over() {
+		outermost, start := c.Tok.Start >= subqueryEnd, c.Tok.Start
 		switch {
-		case outermost && c.isAny("union", "except", "intersect"):
+		case outermost && c.IsAny("union", "except", "intersect"):
 			return edits
-		case outermost && c.tok.punct == '(' && c.ahead().isAny("select", "with"):
+		case outermost && c.Tok.Punct == '(' && c.Ahead().IsAny("select", "with"):
 			inside := c
-			if c.skip(); !s.shadows(inside, c.last) {
-				c, subqueryEnd = inside, c.last
+			if c.Skip(); !s.shadows(inside, c.Last) {
+				c, subqueryEnd = inside, c.Last
 			}
-		case c.tok.isName():
-			name, _ := c.path()
-			if c.src[c.last-1] == '.' { // of t.*
-				name = path{name[1], name[2]}
+		case c.Tok.IsName():
+			name, _ := c.Path()
+			if c.Src[c.Last-1] == '.' { // of t.*
+				name = mysqllex.Path{name[1], name[2]}
 			}
-			if s.namesTarget(name.qualifier()) && means(name) {
-				edits = append(edits, edit{span{start, name.qualifier().end}, namesakeAlias})
+			if s.namesTarget(name.Qualifier()) && means(name) {
+				edits = append(edits, edit{mysqllex.Span{Start: start, End: name.Qualifier().End}, namesakeAlias})
 			}
 		default:
-			c.next()
+			c.Next()
 		}
 	}
 	return edits
 }
 
-func (s *Statement) shadows(c cursor, end int) bool {
-	for c.tok.start < end {
-		t := c.tok
-		if c.next(); s.namesTarget(t) && c.tok.punct != '.' {
+func (s *Statement) shadows(c mysqllex.Cursor, end int) bool {
+	for c.Tok.Start < end {
+		t := c.Tok
+		if c.Next(); s.namesTarget(t) && c.Tok.Punct != '.' {
 			return true
 		}
 	}

@@ -3,6 +3,7 @@ package mysqlrewrite
 import (
 	"bytes"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -48,9 +49,9 @@ func (p *Plan) judge(s *Statement, scope *Scope, depth int) error {
 			p.Target = plan.Target
 			p.opaque(plan.Action, plan.Rejection)
 		}
-	case source.kind == exprLiteral && depth < maxNesting && (s.code[source.start] == '\'' || s.code[source.start] == '"'):
+	case source.Kind == mysqllex.ExprLiteral && depth < maxNesting && (s.code[source.Start] == '\'' || s.code[source.Start] == '"'):
 		var text Statement
-		text.Read(stringValue(s.settings.dialect, s.code[source.start:source.end]), s.settings, FencesUpdates(scope.Policy))
+		text.Read(mysqllex.StringValue(s.settings.dialect, s.code[source.Start:source.End]), s.settings, FencesUpdates(scope.Policy))
 		return p.judge(&text, scope, depth+1)
 	case p.s.mayBuildUpsert(s):
 		unknown("a block runs text that may be one")
@@ -61,23 +62,23 @@ func (p *Plan) judge(s *Statement, scope *Scope, depth int) error {
 // mayBuildUpsert reports whether a block may give an upsert to one of its dynamic statements:
 // some string in it has the words, or the text comes from a variable that was set outside.
 func (s *Statement) mayBuildUpsert(dynamic *Statement) bool {
-	source := dynamic.code[dynamic.dynamic.source.start:dynamic.dynamic.source.end]
+	source := dynamic.code[dynamic.dynamic.source.Start:dynamic.dynamic.source.End]
 	outside := source[0] == '@'
-	var before token
-	var c, inside cursor
-	for c.open(s.settings.dialect, s.Text, 0, 0); c.tok.kind != tokEnd; c.next() {
-		text := s.Text[c.tok.start:c.tok.end]
-		if c.tok.kind == tokString {
-			for inside.open(c.dialect, stringValue(c.dialect, text), 0, 0); inside.tok.kind != tokEnd; inside.next() {
-				if atUpsertWords(&inside) || inside.is("duplicate") {
+	var before mysqllex.Token
+	var c, inside mysqllex.Cursor
+	for c.Open(s.settings.dialect, s.Text, 0, 0); c.Tok.Kind != mysqllex.End; c.Next() {
+		text := s.Text[c.Tok.Start:c.Tok.End]
+		if c.Tok.Kind == mysqllex.String {
+			for inside.Open(c.Dialect, mysqllex.StringValue(c.Dialect, text), 0, 0); inside.Tok.Kind != mysqllex.End; inside.Next() {
+				if atUpsertWords(&inside) || inside.Is("duplicate") {
 					return true
 				}
 			}
 		}
-		if bytes.EqualFold(text, source) && (c.says(before, "set") || c.says(before, "into")) {
+		if bytes.EqualFold(text, source) && (c.Says(before, "set") || c.Says(before, "into")) {
 			outside = false
 		}
-		before = c.tok
+		before = c.Tok
 	}
 	return outside
 }

@@ -3,6 +3,7 @@ package mysqlrewrite
 import (
 	"fmt"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/tenant"
@@ -45,7 +46,7 @@ type Catalog interface {
 // A Reference is a table's name in a statement.
 type Reference struct {
 	statement *Statement
-	path      path
+	path      mysqllex.Path
 }
 
 // Name returns the table's name, in the statement's database if it gives none.
@@ -95,7 +96,7 @@ func (p *Plan) Make(s *Statement, scope *Scope) error {
 	switch s.Kind {
 	case Unreadable:
 		p.opaque(rewrite.OpaqueAnywhere(scope.Policy), &rewrite.Rejection{Cause: rewrite.Syntax, Why: "the proxy cannot read its syntax"})
-		if s.settings.charset != utf8Family && !isASCII(string(s.Text)) {
+		if s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)) {
 			p.Rejection.Cause = rewrite.Encoding
 			p.Rejection.Why += " in the character set " + s.settings.client
 		}
@@ -166,7 +167,7 @@ func (p *Plan) Fallback() { p.Action, p.Method = rewrite.Inlined, Inline }
 // StampsVariable reports whether a row may get NULL from an empty tenant variable where
 // the app left out a column that cannot be NULL. Without the stamp the server would answer otherwise.
 func (p *Plan) StampsVariable() bool {
-	return p.stamps && p.tenant.Variable != "" && !p.Target.tenants[0].nullable && p.Target.tenants[0].fallback == ""
+	return p.stamps && p.tenant.Variable != "" && !p.Target.tenants[0].Nullable && p.Target.tenants[0].Default == ""
 }
 
 // VariableQuery asks whether the tenant variable is set. Its one value is 1 or 0.

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -50,16 +51,16 @@ func (p *Plan) Verdict(row []string) (Verdict, bool) {
 	row = append(slices.Clip(row), "", "")
 	number, entry, _ := strings.Cut(row[1], "-")
 	key := "PRIMARY"
-	if n, err := strconv.Atoi(number); err == nil && n < len(p.Target.table.keys) {
-		key = p.Target.table.keys[n].name
+	if n, err := strconv.Atoi(number); err == nil && n < len(p.Target.table.Keys) {
+		key = p.Target.table.Keys[n].Name
 	}
 	const longest = 64
-	if cut := len(entry) > longest; cut && p.s.settings.mariaDB {
+	if cut := len(entry) > longest; cut && p.s.settings.dialect.MariaDB {
 		entry = entry[:longest-3] + "..."
 	} else if cut {
 		entry = entry[:longest]
 	}
-	if p.s.settings.hasRowAlias() { // the same release began to name the table
+	if p.s.settings.dialect.HasRowAlias() { // the same release began to name the table
 		key = p.Target.Table() + "." + key
 	}
 	v := Verdict{Message: "Duplicate entry '" + strings.ToValidUTF8(entry, "") + "' for key '" + key + "'"}
@@ -80,7 +81,7 @@ func decodeReason(digit string) (rewrite.Reason, bool) {
 func (p *Plan) Replay() string {
 	w := p.writeTo(new(Query))
 	columns := p.replayed()
-	w.put("INSERT INTO ", qualified(p.Target.name), " (")
+	w.put("INSERT INTO ", mysqlcatalog.Qualified(p.Target.name), " (")
 	for i, c := range columns {
 		w.comma(i)
 		w.put(c.quoted)
@@ -97,9 +98,9 @@ func (p *Plan) Replay() string {
 // KeyIn returns the name of the unique key that a duplicate's message ends with, or nothing.
 // It never returns other words of the message, which holds a value.
 func (p *Plan) KeyIn(message string) string {
-	for _, k := range p.Target.table.keys {
-		if strings.HasSuffix(message, "'"+k.name+"'") || strings.HasSuffix(message, "."+k.name+"'") {
-			return k.name
+	for _, k := range p.Target.table.Keys {
+		if strings.HasSuffix(message, "'"+k.Name+"'") || strings.HasSuffix(message, "."+k.Name+"'") {
+			return k.Name
 		}
 	}
 	return ""

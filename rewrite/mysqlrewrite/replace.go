@@ -4,6 +4,9 @@ import (
 	"iter"
 	"slices"
 	"strings"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
 // REPLACE itself never reaches the server, since nothing can keep it from a row that
@@ -31,7 +34,7 @@ func (p *Plan) Rows() iter.Seq[Row] {
 func (p *Plan) RowCount() int { return p.s.insert.rows }
 
 // Tries is how many INSERTs one row can need: a row to delete for each unique key, and some for races.
-func (p *Plan) Tries() int { return 4*len(p.Target.table.keys) + 16 }
+func (p *Plan) Tries() int { return 4*len(p.Target.table.Keys) + 16 }
 
 // Insert spells the guarded INSERT of the row. A retry takes its fleeting values from the
 // last try and, if the server has numbered the row, the number that would otherwise go to waste.
@@ -54,10 +57,10 @@ func (r Row) Fleeting() bool {
 // fleeting reports whether a value would come out differently on a retry: it may
 // read the row that has been deleted since, or advance a sequence or a variable.
 func (p *Plan) fleeting(r *row, i int) bool {
-	if r.values[i].kind != exprOther || i >= len(p.written) || p.written[i] == nil || !p.written[i].readable {
+	if r.values[i].Kind != mysqllex.ExprOther || i >= len(p.written) || p.written[i] == nil || !p.written[i].Readable {
 		return false
 	}
-	return p.s.insert.setsVariable || p.s.holds(r.values[i].span, "select", "nextval", "next")
+	return p.s.insert.setsVariable || p.s.holds(r.values[i].Span, "select", "nextval", "next")
 }
 
 // Numbered reports whether the server will number the row. blank tells whether
@@ -68,13 +71,13 @@ func (r Row) Numbered(blank func(param int, zero bool) bool) bool {
 	if p.Target.auto == nil || at < 0 || at >= len(r.row.values) {
 		return p.Target.auto != nil
 	}
-	switch value := &r.row.values[at]; value.kind {
-	case exprNull, exprDefault:
+	switch value := &r.row.values[at]; value.Kind {
+	case mysqllex.ExprNull, mysqllex.ExprDefault:
 		return true
-	case exprParam:
-		return blank(value.params.start, !p.s.settings.zeroIsAnID)
+	case mysqllex.ExprParam:
+		return blank(value.Params.Start, !p.s.settings.dialect.ZeroIsAnID)
 	default:
-		return !p.s.settings.zeroIsAnID && strings.Trim(string(p.s.code[value.start:value.end]), `'"`) == "0"
+		return !p.s.settings.dialect.ZeroIsAnID && strings.Trim(string(p.s.code[value.Start:value.End]), `'"`) == "0"
 	}
 }
 
@@ -90,8 +93,8 @@ func (q *Query) InsertIDQuery() string {
 func (p *Plan) ownColumns() []*targetColumn {
 	columns := slices.Clone(p.Target.tenants)
 	for _, k := range p.Target.identity() {
-		for _, part := range k.parts {
-			if c := p.Target.named(part.column); !slices.Contains(columns, c) {
+		for _, part := range k.Parts {
+			if c := p.Target.named(part.Column); !slices.Contains(columns, c) {
 				columns = append(columns, c)
 			}
 		}
@@ -126,7 +129,7 @@ func (w *writer) noteOwnRow() {
 	w.assign(varSame, -1)
 	w.put("TRUE")
 	for _, c := range w.Target.columns {
-		if !c.generated && c.readable {
+		if !c.Generated && c.Readable {
 			w.put(" AND CAST(", c.stored, " AS BINARY)<=>CAST(")
 			w.inserted(c)
 			w.put(" AS BINARY)")
@@ -144,16 +147,16 @@ func (p *Plan) Delete() string {
 		w.put(c.quoted, operator)
 		w.variable(varOwn, slices.Index(columns, c))
 	}
-	w.put("DELETE FROM ", qualified(p.Target.name), " WHERE ")
+	w.put("DELETE FROM ", mysqlcatalog.Qualified(p.Target.name), " WHERE ")
 	for _, c := range p.Target.tenants {
 		matches(c, "<=>")
 		w.put(" AND ")
 	}
 	w.put("(FALSE")
 	for _, k := range p.Target.identity() {
-		for i, part := range k.parts {
+		for i, part := range k.Parts {
 			w.put([]string{" OR ", " AND "}[min(i, 1)])
-			matches(p.Target.named(part.column), "=")
+			matches(p.Target.named(part.Column), "=")
 		}
 	}
 	w.put(") LIMIT 1")
@@ -165,10 +168,10 @@ func (p *Plan) Delete() string {
 // trigger or foreign key would notice, and then does not count a row that it did not change.
 func (p *Plan) SameRowQuery() string {
 	table := p.Target.table
-	if len(table.keys) != 1 || !table.transactional {
+	if len(table.Keys) != 1 || !table.Transactional {
 		return ""
 	}
-	schema, name := string(appendString(nil, table.names[0].Schema)), string(appendString(nil, table.names[0].Name))
+	schema, name := string(mysqllex.AppendString(nil, table.Names[0].Schema)), string(mysqllex.AppendString(nil, table.Names[0].Name))
 	return "SELECT CAST(IF(" + varSame + ", NOT EXISTS (SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = " +
 		schema + " AND EVENT_OBJECT_TABLE = " + name + " AND EVENT_MANIPULATION = 'DELETE') AND NOT EXISTS (SELECT 1 FROM " +
 		"information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = " + schema + " AND REFERENCED_TABLE_NAME = " +

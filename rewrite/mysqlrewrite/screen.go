@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -17,19 +19,19 @@ const screenRows = 100
 // screenable reports whether the statement's text gives every row's tenant and keys.
 func (p *Plan) screenable() bool {
 	t := p.Target
-	if p.s.insert.from == fromQuery || p.Doubt || len(t.table.keys) == 0 {
+	if p.s.insert.from == fromQuery || p.Doubt || len(t.table.Keys) == 0 {
 		return false
 	}
 	needed := slices.Clone(t.tenants)
-	for _, parts := range append([]key{{parts: t.conflictKey}}, t.table.keys...) {
-		for _, part := range parts.parts {
-			if part.column == "" || part.prefix > 0 {
+	for _, parts := range append([]mysqlcatalog.Key{{Parts: t.conflictKey}}, t.table.Keys...) {
+		for _, part := range parts.Parts {
+			if part.Column == "" || part.Prefix > 0 {
 				return false
 			}
-			needed = append(needed, t.named(part.column))
+			needed = append(needed, t.named(part.Column))
 		}
 	}
-	if slices.ContainsFunc(needed, func(c *targetColumn) bool { return c.generated || !c.readable }) {
+	if slices.ContainsFunc(needed, func(c *targetColumn) bool { return c.Generated || !c.Readable }) {
 		return false
 	}
 	for r := range p.s.eachRow() {
@@ -37,7 +39,7 @@ func (p *Plan) screenable() bool {
 			return false
 		}
 		for i, c := range p.written {
-			if value := &r.values[i]; !value.constant() && value.kind != exprDefault && slices.Contains(needed, c) {
+			if value := &r.values[i]; !value.Constant() && value.Kind != mysqllex.ExprDefault && slices.Contains(needed, c) {
 				return false
 			}
 		}
@@ -48,7 +50,7 @@ func (p *Plan) screenable() bool {
 // rowValue writes what the row gives a column.
 func (w *writer) rowValue(c *targetColumn) {
 	switch at := slices.Index(w.written, c); {
-	case at >= 0 && w.row.values[at].kind != exprDefault:
+	case at >= 0 && w.row.values[at].Kind != mysqllex.ExprDefault:
 		w.repeat(&w.row.values[at])
 	case w.stamps && c == w.Target.tenants[0]:
 		w.stamp()
@@ -87,14 +89,14 @@ func (p *Plan) Screens(q *Query, keys []string) iter.Seq[*Query] {
 func (w *writer) screenRow(keys []string) {
 	w.put("COALESCE((SELECT MAX(")
 	w.verdict()
-	w.put(") FROM ", qualified(w.Target.name), " WHERE FALSE")
-	for _, k := range w.Target.table.keys {
-		if len(keys) > 0 && !slices.Contains(keys, k.name) {
+	w.put(") FROM ", mysqlcatalog.Qualified(w.Target.name), " WHERE FALSE")
+	for _, k := range w.Target.table.Keys {
+		if len(keys) > 0 && !slices.Contains(keys, k.Name) {
 			continue
 		}
-		for i, part := range k.parts {
+		for i, part := range k.Parts {
 			w.put([]string{" OR ", " AND "}[min(i, 1)])
-			c := w.Target.named(part.column)
+			c := w.Target.named(part.Column)
 			w.compare(c.stored, c, "=", func() { w.rowValue(c) })
 		}
 	}

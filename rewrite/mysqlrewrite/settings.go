@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
 // SettingsQuery asks for what ParseSettings needs. Binary values escape character_set_results.
@@ -18,29 +20,9 @@ const SettingsQuery = "SELECT CAST(VERSION() AS BINARY), CAST(DATABASE() AS BINA
 type Settings struct {
 	Database string
 
-	dialect
+	dialect                                          mysqllex.Dialect
 	sqlMode, client, results, collation, selectLimit string
 }
-
-// A dialect is all that the lexer and the guards need to agree with the server.
-type dialect struct {
-	mariaDB bool
-	version int // 80402 for 8.4.2, as executable comments spell it
-	charset charset
-
-	noBackslash, ansiQuotes, brackets, oracle, simultaneous, zeroIsAnID bool
-}
-
-// A charset is a family of character sets that lex alike.
-type charset uint8
-
-const (
-	utf8Family charset = iota
-	asciiSafe          // no byte of a wide character looks like punctuation
-	shiftJIS
-	gbk
-	big5
-)
 
 // ParseSettings decodes the row that SettingsQuery returns, with NULL as the empty string.
 func ParseSettings(row []string) (*Settings, error) {
@@ -53,38 +35,21 @@ func ParseSettings(row []string) (*Settings, error) {
 		return nil, fmt.Errorf("the server's version is %q: %w", row[0], err)
 	}
 	for _, value := range row[2:] {
-		if strings.ContainsFunc(value, func(r rune) bool { return r != ',' && (r >= 0x80 || !isWordByte(byte(r))) }) {
+		if strings.ContainsFunc(value, func(r rune) bool { return r != ',' && (r >= 0x80 || !mysqllex.IsWordByte(byte(r))) }) {
 			return nil, fmt.Errorf("the server reports the setting %q", value)
 		}
 	}
 	modes := strings.Split(s.sqlMode, ",")
 	has := func(mode string) bool { return slices.Contains(modes, mode) }
 	maria := strings.Contains(row[0], "MariaDB")
-	s.dialect = dialect{
-		mariaDB: maria, version: major*10000 + minor*100 + patch, charset: charsetOf(s.client),
-		noBackslash: has("NO_BACKSLASH_ESCAPES"), ansiQuotes: has("ANSI_QUOTES"),
-		brackets: maria && has("MSSQL"), oracle: maria && has("ORACLE"),
-		simultaneous: has("SIMULTANEOUS_ASSIGNMENT"), zeroIsAnID: has("NO_AUTO_VALUE_ON_ZERO"),
+	s.dialect = mysqllex.Dialect{
+		MariaDB: maria, Version: major*10000 + minor*100 + patch, Charset: mysqllex.CharsetOf(s.client),
+		NoBackslash: has("NO_BACKSLASH_ESCAPES"), ANSIQuotes: has("ANSI_QUOTES"),
+		Brackets: maria && has("MSSQL"), Oracle: maria && has("ORACLE"),
+		Simultaneous: has("SIMULTANEOUS_ASSIGNMENT"), ZeroIsAnID: has("NO_AUTO_VALUE_ON_ZERO"),
 	}
 	return s, nil
 }
-
-func charsetOf(name string) charset {
-	switch name {
-	case "utf8", "utf8mb3", "utf8mb4", "binary":
-		return utf8Family
-	case "sjis", "cp932":
-		return shiftJIS
-	case "gbk", "gb18030":
-		return gbk
-	case "big5":
-		return big5
-	}
-	return asciiSafe
-}
-
-// hasRowAlias reports whether the server takes VALUES (...) AS alias, and so frowns on VALUES(column).
-func (d dialect) hasRowAlias() bool { return !d.mariaDB && d.version >= 80019 }
 
 // ForCatalog returns the nearest settings under which the catalog's answers are
 // whole, in their usual syntax, and in the character set of the statements.
@@ -93,10 +58,10 @@ func (s *Settings) ForCatalog() *Settings {
 	if limit, _ := strconv.ParseUint(c.selectLimit, 10, 64); limit < 1<<16 {
 		c.selectLimit = "65536"
 	}
-	if c.charset != utf8Family || c.results != "" && charsetOf(c.results) != utf8Family {
+	if c.dialect.Charset != mysqllex.UTF8 || c.results != "" && mysqllex.CharsetOf(c.results) != mysqllex.UTF8 {
 		c.results = c.client
 	}
-	if c.ansiQuotes || strings.Contains(c.sqlMode, "_OPTIONS") || strings.Contains(c.sqlMode, "MYSQL") {
+	if c.dialect.ANSIQuotes || strings.Contains(c.sqlMode, "_OPTIONS") || strings.Contains(c.sqlMode, "MYSQL") {
 		c.sqlMode = "NO_ENGINE_SUBSTITUTION" // not '', which EMPTY_STRING_IS_NULL would make NULL
 	}
 	return &c

@@ -1,6 +1,10 @@
 package mysqlrewrite
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
+)
 
 // First spells the statement that the plan sends first, which is also the one to prepare.
 func (p *Plan) First(q *Query) {
@@ -34,7 +38,7 @@ func (p *Plan) FirstCaptures() bool {
 }
 
 // CanCapture reports whether a guard may set variables. MySQL will not write through a view in a statement that does.
-func (p *Plan) CanCapture() bool { return !p.Target.table.view || p.s.settings.mariaDB }
+func (p *Plan) CanCapture() bool { return !p.Target.table.View || p.s.settings.dialect.MariaDB }
 
 // Capturing spells the statement with a guard that fails, and leaves what Verdict and Replay need if it can.
 func (p *Plan) Capturing(q *Query) {
@@ -57,17 +61,17 @@ func (w *writer) insert() {
 	}
 	room := len(w.s.code) + 256
 	if w.row != nil {
-		room -= in.source.end - in.source.start
+		room -= in.source.End - in.source.Start
 	} else if w.stamps {
 		room += in.rows * (len(w.tenant.Value) + 2*len(w.tenant.Variable) + 40)
 	}
 	w.q.Text = slices.Grow(w.q.Text, room+room/64)
 	if w.guard == guardReplace {
-		w.drop(w.s.verb.span)
+		w.drop(w.s.verb.Span)
 		w.put("INSERT")
 	}
-	if w.guard != guardNone && in.delayed.isName() {
-		w.drop(in.delayed.span)
+	if w.guard != guardNone && in.delayed.IsName() {
+		w.drop(in.delayed.Span)
 	}
 	w.columnList()
 	if in.from == fromQuery {
@@ -92,10 +96,10 @@ func (w *writer) columnList() {
 		return
 	}
 	if len(in.columns) > 0 {
-		w.copyTo(in.list.end - 1)
+		w.copyTo(in.list.End - 1)
 		w.pos++
 	} else {
-		w.drop(span{in.targetEnd, max(in.targetEnd, in.list.end)})
+		w.drop(mysqllex.Span{Start: in.targetEnd, End: max(in.targetEnd, in.list.End)})
 		w.put(" (")
 		for i, c := range w.written {
 			w.comma(i)
@@ -119,37 +123,37 @@ func (w *writer) rows() {
 	in := &w.s.insert
 	switch {
 	case w.row != nil:
-		w.copyTo(in.source.start)
-		w.q.Subset, w.pos = true, w.row.start
-		w.pick(span{0, in.sourceParam})
+		w.copyTo(in.source.Start)
+		w.q.Subset, w.pos = true, w.row.Start
+		w.pick(mysqllex.Span{Start: 0, End: in.sourceParam})
 		w.editRow(w.row)
-		w.pick(span{in.tailParam, w.s.params})
-		w.pos = in.source.end
+		w.pick(mysqllex.Span{Start: in.tailParam, End: w.s.params})
+		w.pos = in.source.End
 	case w.stamps && w.guard != guardWatch:
 		for r := range w.s.eachRow() {
 			w.editRow(r)
 		}
 	}
-	w.copyTo(in.source.end)
+	w.copyTo(in.source.End)
 }
 
 func (w *writer) editRow(r *row) {
 	for i := range r.values {
 		switch value := &r.values[i]; {
-		case i == w.tenantAt && w.stamps && value.kind == exprDefault:
-			w.drop(value.span)
+		case i == w.tenantAt && w.stamps && value.Kind == mysqllex.ExprDefault:
+			w.drop(value.Span)
 			w.put(" ")
 			w.stamp()
 			w.put(" ")
 		case w.q.KeepsID && i < len(w.written) && w.written[i] == w.Target.auto:
-			w.drop(value.span)
+			w.drop(value.Span)
 			w.put(" ", varID, " ")
 		case w.retry && w.fleeting(r, i):
-			w.drop(value.span)
+			w.drop(value.Span)
 			w.variable(" "+varValue, i)
 			w.put(" ")
 		case w.q.Subset:
-			w.pick(value.params)
+			w.pick(value.Params)
 		}
 	}
 	w.copyTo(r.close)
@@ -171,7 +175,7 @@ func (w *writer) editRow(r *row) {
 	if w.s.insert.from == fromSet && n > len(r.values) {
 		w.put(" ")
 	}
-	w.copyTo(r.end)
+	w.copyTo(r.End)
 }
 
 func (w *writer) sourceQuery() {
@@ -182,8 +186,8 @@ func (w *writer) sourceQuery() {
 		if !w.addsTenant() {
 			break
 		}
-		if list.table.isName() {
-			w.drop(list.table.span)
+		if list.table.IsName() {
+			w.drop(list.table.Span)
 			w.put("SELECT *,")
 			w.stamp()
 			w.put(" FROM")
@@ -194,26 +198,26 @@ func (w *writer) sourceQuery() {
 			w.put(" AS ", aliasPrefix, " ")
 		}
 	}
-	w.copyTo(w.s.insert.source.end)
+	w.copyTo(w.s.insert.source.End)
 }
 
 func (w *writer) rowAlias() {
 	in := &w.s.insert
 	// The stamp gets a name of its own, or the app's word for the stored tenant would become ambiguous.
 	switch n := len(in.aliasColumns); {
-	case !in.alias.isName() || !w.addsTenant():
+	case !in.alias.IsName() || !w.addsTenant():
 	case n > 0:
-		w.copyTo(in.aliasColumns[n-1].end)
+		w.copyTo(in.aliasColumns[n-1].End)
 		w.put(",", aliasPrefix)
 	case !w.Doubt:
-		w.copyTo(in.alias.end)
+		w.copyTo(in.alias.End)
 		w.put("(")
 		for _, c := range w.written {
 			w.put(c.quoted, ",")
 		}
 		w.put(aliasPrefix, ")")
 	}
-	if in.alias.isName() && len(in.merges) == 0 {
+	if in.alias.IsName() && len(in.merges) == 0 {
 		w.copyTo(w.s.end)
 	}
 }
@@ -230,69 +234,69 @@ func (w *writer) merges() {
 		return
 	}
 	for i, c := range w.merged {
-		switch value := &in.merges[i].value; {
+		switch value := &in.merges[i].Value; {
 		case folds && i == 0:
-			w.copyTo(value.start)
+			w.copyTo(value.Start)
 			w.put("IF(")
 			w.judgeRow()
 			w.put(",")
-			w.copyTo(value.end)
+			w.copyTo(value.End)
 			w.put(",NULL)")
 		case c == nil:
 			w.wrap(value, "NULL") // the server will not know it either, unless the catalog is stale
 		case c.kept && !w.keepsValue(value, c):
 			w.void(c, value)
-		case w.guard == guardNote && (value.kind != exprColumn || !w.keepsValue(value, c)):
+		case w.guard == guardNote && (value.Kind != mysqllex.ExprColumn || !w.keepsValue(value, c)):
 			w.wrap(value, c.stored)
-		case !value.constant() && value.kind != exprInserted && value.kind != exprColumn:
+		case !value.Constant() && value.Kind != mysqllex.ExprInserted && value.Kind != mysqllex.ExprColumn:
 			w.wrap(value, "NULL") // NULL leaves the value its own type
 		}
 	}
-	w.copyTo(in.merges[len(in.merges)-1].value.end)
+	w.copyTo(in.merges[len(in.merges)-1].Value.End)
 	for _, c := range w.Target.columns {
-		if c.kept && c.onUpdate && c.writable && !slices.Contains(w.merged, c) {
+		if c.kept && c.OnUpdate && c.Writable && !slices.Contains(w.merged, c) {
 			w.put(",", c.quoted, "=", c.stored)
 		}
 	}
 }
 
 // wrap keeps one of the app's expressions from running on a row that is out of reach.
-func (w *writer) wrap(value *expr, otherwise string) {
-	if !w.wrapsAssignments() || value.kind == exprDefault {
+func (w *writer) wrap(value *mysqllex.Expr, otherwise string) {
+	if !w.wrapsAssignments() || value.Kind == mysqllex.ExprDefault {
 		return
 	}
-	w.copyTo(value.start)
+	w.copyTo(value.Start)
 	w.put("IF(")
 	w.stillWithinReach()
 	w.put(",")
-	w.copyTo(value.end)
+	w.copyTo(value.End)
 	w.put(",", otherwise, ")")
 }
 
 // void makes an assignment keep the stored value. The expression stays where it has placeholders
 // to take up or an error or a warning to give, and is evaluated only if the app asks something by it.
-func (w *writer) void(c *targetColumn, value *expr) {
-	warns := value.kind == exprInserted && w.s.settings.hasRowAlias()
-	if value.kind == exprDefault || value.constant() && value.params.empty() || w.isSent(value, c) && !warns {
-		w.drop(value.span)
+func (w *writer) void(c *targetColumn, value *mysqllex.Expr) {
+	warns := value.Kind == mysqllex.ExprInserted && w.s.settings.dialect.HasRowAlias()
+	if value.Kind == mysqllex.ExprDefault || value.Constant() && value.Params.Empty() || w.isSent(value, c) && !warns {
+		w.drop(value.Span)
 		w.put(c.stored)
 		return
 	}
 	asks := w.asksBy(value, c)
-	w.copyTo(value.start)
+	w.copyTo(value.Start)
 	// Under SIMULTANEOUS_ASSIGNMENT a column cannot be assigned twice.
-	if !c.survivesIF() && w.carrier.survivesIF() && !w.s.settings.simultaneous {
+	if !c.survivesIF() && w.carrier.survivesIF() && !w.s.settings.dialect.Simultaneous {
 		w.put(c.stored, ",", w.carrier.quoted, "=")
 		c = w.carrier
 	}
 	if asks {
 		w.put("IF(LENGTH(")
 		w.wrap(value, "NULL")
-		w.copyTo(value.end)
+		w.copyTo(value.End)
 		w.put(")")
 	} else {
 		w.put("IF(FALSE AND (")
-		w.copyTo(value.end)
+		w.copyTo(value.End)
 		w.put(") IS NULL")
 	}
 	w.put(",", c.stored, ",", c.stored, ")")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"strings"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/tenant"
 )
@@ -44,8 +45,8 @@ type Statement struct {
 	params    int
 	explained bool // under ANALYZE, which runs the statement and returns its plan
 
-	table   path
-	verb    token
+	table   mysqllex.Path
+	verb    mysqllex.Token
 	insert  insertParts
 	change  changeParts
 	dynamic dynamicParts
@@ -55,21 +56,21 @@ type Statement struct {
 // Read reads the first statement of a message. UPDATE and DELETE are Plain unless updates is set.
 func (s *Statement) Read(sql []byte, settings *Settings, updates bool) {
 	*s = Statement{settings: settings, insert: s.insert.reset()}
-	var c cursor
-	c.open(settings.dialect, sql, 0, 0)
+	var c mysqllex.Cursor
+	c.Open(settings.dialect, sql, 0, 0)
 	s.recognise(&c, updates)
-	for !c.over() {
-		c.next()
+	for !c.Over() {
+		c.Next()
 	}
-	s.end, s.params, s.hasNote = c.last, c.params, c.sawNote
-	s.Text = sql[:c.tok.start]
-	if rest := sql[c.tok.end:]; len(trimEnd(rest)) > 0 {
+	s.end, s.params, s.hasNote = c.Last, c.Params, c.SawComment
+	s.Text = sql[:c.Tok.Start]
+	if rest := sql[c.Tok.End:]; len(trimEnd(rest)) > 0 {
 		s.Rest = rest
 	}
 	s.code = s.Text
-	if (c.doubtful || c.unclosed || c.inCode) && (s.Kind != Plain || skim(sql, updates)&MayUpsert != 0) {
+	if (c.Doubtful || c.Unclosed || c.InCode) && (s.Kind != Plain || skim(sql, updates)&MayUpsert != 0) {
 		s.Kind, s.Text, s.Rest = Unreadable, sql, nil // where it ends is unknown too
-	} else if c.sawCode && s.Kind != Plain {
+	} else if c.SawCode && s.Kind != Plain {
 		s.blankMarkers()
 	}
 }
@@ -77,40 +78,30 @@ func (s *Statement) Read(sql []byte, settings *Settings, updates bool) {
 // blankMarkers lets pieces of the text be moved, or left out, with no care for where a comment opened.
 func (s *Statement) blankMarkers() {
 	s.code = bytes.Clone(s.Text)
-	eachComment(s.settings.dialect, s.Text, func(at span, marker bool) {
-		for i := at.start; marker && i < at.end; i++ {
+	mysqllex.EachComment(s.settings.dialect, s.Text, func(at mysqllex.Span, marker bool) {
+		for i := at.Start; marker && i < at.End; i++ {
 			s.code[i] = ' '
 		}
 	})
 }
 
-// eachComment reports whether the text holds anything but comments.
-func eachComment(d dialect, text []byte, visit func(at span, marker bool)) (code bool) {
-	l := lexer{dialect: d, src: text, onComment: visit}
-	var t token
-	for l.scan(&t); t.kind != tokEnd; l.scan(&t) {
-		code = code || t.punct != ';'
-	}
-	return code
-}
-
-func (s *Statement) recognise(c *cursor, updates bool) {
+func (s *Statement) recognise(c *mysqllex.Cursor, updates bool) {
 	s.prefixes(c)
 	start := *c
-	s.verb = c.tok
+	s.verb = c.Tok
 	read := true
 	switch {
-	case c.isAny("insert", "replace"):
+	case c.IsAny("insert", "replace"):
 		read = s.readInsert(c)
-	case c.isAny("update", "delete", "with"):
+	case c.IsAny("update", "delete", "with"):
 		read = !updates || s.readChange(c)
-	case c.is("load"):
+	case c.Is("load"):
 		read = s.readLoad(c)
-	case c.isAny("prepare", "execute", "deallocate"), c.is("drop") && c.ahead().is("prepare"):
+	case c.IsAny("prepare", "execute", "deallocate"), c.Is("drop") && c.Ahead().Is("prepare"):
 		read = s.readDynamic(c)
-	case c.isAny("create", "alter"):
+	case c.IsAny("create", "alter"):
 		s.readDefinition(c)
-	case c.isAny("explain", "describe", "desc", "select", "show", "grant", "revoke", "set", "help"):
+	case c.IsAny("explain", "describe", "desc", "select", "show", "grant", "revoke", "set", "help"):
 	case opensBlock(c):
 		s.readBlock(c, updates)
 	default:
@@ -118,23 +109,23 @@ func (s *Statement) recognise(c *cursor, updates bool) {
 	}
 	if !read {
 		*c, s.Kind = start, Plain
-		if mentionsUpsert(c) || updates && start.isAny("update", "delete", "with") || start.isAny("prepare", "execute") {
+		if mentionsUpsert(c) || updates && start.IsAny("update", "delete", "with") || start.IsAny("prepare", "execute") {
 			s.Kind = Unreadable
 		}
 	}
 }
 
 // prefixes steps over what MariaDB allows before a statement that it then runs.
-func (s *Statement) prefixes(c *cursor) {
+func (s *Statement) prefixes(c *mysqllex.Cursor) {
 	for {
 		switch {
-		case c.is("set") && c.ahead().is("statement"):
-			c.skipTo("for")
-			c.take("for")
-		case c.is("analyze") && c.mariaDB:
-			if c.next(); c.take("format") {
-				c.takePunct('=')
-				c.skip()
+		case c.Is("set") && c.Ahead().Is("statement"):
+			c.SkipTo("for")
+			c.Take("for")
+		case c.Is("analyze") && c.MariaDB:
+			if c.Next(); c.Take("format") {
+				c.TakePunct('=')
+				c.Skip()
 			}
 			s.explained = true
 		default:
@@ -144,57 +135,57 @@ func (s *Statement) prefixes(c *cursor) {
 }
 
 // mentionsUpsert reads to the statement's end, and reports whether it passed the words of an upsert.
-func mentionsUpsert(c *cursor) (found bool) {
-	for ; !c.over(); c.next() {
+func mentionsUpsert(c *mysqllex.Cursor) (found bool) {
+	for ; !c.Over(); c.Next() {
 		found = found || atUpsertWords(c)
-		if c.is("or") && c.ahead().is("replace") {
-			c.next()
+		if c.Is("or") && c.Ahead().Is("replace") {
+			c.Next()
 		}
 	}
 	return found
 }
 
-func atUpsertWords(c *cursor) bool {
+func atUpsertWords(c *mysqllex.Cursor) bool {
 	switch {
-	case c.is("key"):
-		return c.ahead().is("update")
-	case c.is("replace"):
-		return c.ahead().tok.punct != '('
-	case c.is("insert"):
-		ahead := c.ahead()
-		ahead.take("low_priority", "high_priority", "delayed")
-		return ahead.is("ignore")
+	case c.Is("key"):
+		return c.Ahead().Is("update")
+	case c.Is("replace"):
+		return c.Ahead().Tok.Punct != '('
+	case c.Is("insert"):
+		ahead := c.Ahead()
+		ahead.Take("low_priority", "high_priority", "delayed")
+		return ahead.Is("ignore")
 	}
 	return false
 }
 
-func (s *Statement) readLoad(c *cursor) bool {
-	c.skipTo("replace", "ignore", "into")
-	s.insert.replace, s.insert.ignore = c.is("replace"), c.is("ignore")
-	if !c.take("replace", "ignore") || !c.take("into") {
+func (s *Statement) readLoad(c *mysqllex.Cursor) bool {
+	c.SkipTo("replace", "ignore", "into")
+	s.insert.replace, s.insert.ignore = c.Is("replace"), c.Is("ignore")
+	if !c.Take("replace", "ignore") || !c.Take("into") {
 		return !s.insert.replace // LOAD INDEX ... IGNORE LEAVES comes here too
 	}
 	s.Kind = Load
 	var ok bool
-	c.take("table")
-	s.table, ok = c.path()
+	c.Take("table")
+	s.table, ok = c.Path()
 	return ok
 }
 
 // Alone reports whether only comments follow the statement.
 func (s *Statement) Alone() bool {
-	var c cursor
-	c.open(s.settings.dialect, s.Rest, 0, 0)
-	return c.tok.kind == tokEnd
+	var c mysqllex.Cursor
+	c.Open(s.settings.dialect, s.Rest, 0, 0)
+	return c.Tok.Kind == mysqllex.End
 }
 
 // holds reports whether a stretch of the statement has one of the keywords, at any depth.
-func (s *Statement) holds(at span, keywords ...string) bool {
-	var c cursor
-	for c.open(s.settings.dialect, s.code[:at.end], at.start, 0); !c.over() && !c.isAny(keywords...); {
-		c.next()
+func (s *Statement) holds(at mysqllex.Span, keywords ...string) bool {
+	var c mysqllex.Cursor
+	for c.Open(s.settings.dialect, s.code[:at.End], at.Start, 0); !c.Over() && !c.IsAny(keywords...); {
+		c.Next()
 	}
-	return !c.over()
+	return !c.Over()
 }
 
 // Params counts the statement's placeholders.
@@ -204,10 +195,10 @@ func (s *Statement) Params() int { return s.params }
 // Some libraries put that comment after the semicolon.
 func (s *Statement) commentTenant(key string) (value string, err error) {
 	search := func(text []byte) {
-		eachComment(s.settings.dialect, text, func(at span, marker bool) {
+		mysqllex.EachComment(s.settings.dialect, text, func(at mysqllex.Span, marker bool) {
 			if !marker && err == nil {
 				var found string
-				if found, err = tenant.FromComment(text[at.start:at.end], key); found != "" {
+				if found, err = tenant.FromComment(text[at.Start:at.End], key); found != "" {
 					value = found
 				}
 			}
@@ -223,39 +214,39 @@ func (s *Statement) commentTenant(key string) (value string, err error) {
 }
 
 // tableKey appends bytes that tell the table's name from all others.
-func (s *Statement) tableKey(dst []byte, p path) []byte {
-	if p.qualifier().isName() {
-		dst = append(dst, unquote(s.code, p.qualifier())...)
+func (s *Statement) tableKey(dst []byte, p mysqllex.Path) []byte {
+	if p.Qualifier().IsName() {
+		dst = append(dst, mysqllex.Unquote(s.code, p.Qualifier())...)
 	} else {
 		dst = append(dst, s.settings.Database...)
 	}
-	return append(append(dst, 0), unquote(s.code, p.name())...)
+	return append(append(dst, 0), mysqllex.Unquote(s.code, p.Name())...)
 }
 
-func (s *Statement) tableName(p path) policy.TableName {
-	return tableName(s.code, p, s.settings.Database)
+func (s *Statement) tableName(p mysqllex.Path) policy.TableName {
+	return mysqllex.TableName(s.code, p, s.settings.Database)
 }
 
 // Redacted returns the start of the statement with its values and comments removed, for the log.
 func (s *Statement) Redacted() string {
 	const enough = 2048
 	var text strings.Builder
-	var c cursor
-	for c.open(s.settings.dialect, s.Text, 0, 0); c.tok.kind != tokEnd && text.Len() < enough; c.next() {
-		if rows := s.insert.source; s.Kind == Upsert && s.insert.rows > 1 && c.last == s.insert.firstRowEnd {
+	var c mysqllex.Cursor
+	for c.Open(s.settings.dialect, s.Text, 0, 0); c.Tok.Kind != mysqllex.End && text.Len() < enough; c.Next() {
+		if rows := s.insert.source; s.Kind == Upsert && s.insert.rows > 1 && c.Last == s.insert.firstRowEnd {
 			text.WriteString(", ...")
-			c.open(c.dialect, s.code, rows.end, 0)
+			c.Open(c.Dialect, s.code, rows.End, 0)
 		}
-		if c.tok.start > c.last && text.Len() > 0 {
+		if c.Tok.Start > c.Last && text.Len() > 0 {
 			text.WriteByte(' ')
 		}
-		word := c.src[c.tok.start:c.tok.end]
-		if c.unclosed || c.tok.kind == tokString || c.tok.kind == tokNumber || c.tok.kind == tokWord && isDigit(word[0]) {
+		word := c.Src[c.Tok.Start:c.Tok.End]
+		if c.Unclosed || c.Tok.Kind == mysqllex.String || c.Tok.Kind == mysqllex.Number || c.Tok.Kind == mysqllex.Word && mysqllex.IsDigit(word[0]) {
 			text.WriteByte('?')
 		} else {
 			text.Write(word[:min(len(word), enough)])
 		}
-		if c.doubtful || c.unclosed {
+		if c.Doubtful || c.Unclosed {
 			break // what follows may be the inside of a string
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
@@ -15,7 +17,7 @@ type Target struct {
 	Decision rewrite.Decision
 
 	name    policy.TableName // as statements spell it
-	table   *Table
+	table   *mysqlcatalog.Table
 	obscure *rewrite.Rejection // why no upsert on it can be fenced
 
 	hidesTenant bool // it is a view, and shows no tenant column of its table
@@ -25,11 +27,11 @@ type Target struct {
 	tenants     []*targetColumn
 	auto        *targetColumn
 	visible     []string
-	conflictKey []keyPart
+	conflictKey []mysqlcatalog.KeyPart
 }
 
 type targetColumn struct {
-	column
+	mysqlcatalog.Column
 	quoted string // `c`
 	stored string // `t`.`c`
 	kept   bool
@@ -37,33 +39,34 @@ type targetColumn struct {
 
 // UnknownTarget stands for a table that Lookup failed on.
 func UnknownTarget(name policy.TableName, p *policy.Policy, failure error) *Target {
-	t := &Target{Decision: rewrite.Decision{Rule: p.Rule(name)}, name: name, table: &Table{names: []policy.TableName{name}}}
+	t := &Target{Decision: rewrite.Decision{Rule: p.Rule(name)}, name: name, table: &mysqlcatalog.Table{Names: []policy.TableName{name}}}
 	t.refuse(rewrite.TableHidden, "the columns of %s cannot be read (%v)", name.Name, failure)
 	return t
 }
 
 // NewTarget applies the policy to a table, for statements under these settings.
-func NewTarget(table *Table, settings *Settings, p *policy.Policy, role policy.Role) *Target {
-	t := &Target{name: table.names[len(table.names)-1], table: table}
-	for _, c := range table.columns {
-		column := &targetColumn{column: c, quoted: quoteName(c.name), stored: quoteName(t.name.Name) + "." + quoteName(c.name)}
-		if t.columns = append(t.columns, column); !c.invisible {
+func NewTarget(known *Table, settings *Settings, p *policy.Policy, role policy.Role) *Target {
+	table := &known.facts
+	t := &Target{name: table.Names[len(table.Names)-1], table: table}
+	for _, c := range table.Columns {
+		column := &targetColumn{Column: c, quoted: mysqllex.QuoteName(c.Name), stored: mysqllex.QuoteName(t.name.Name) + "." + mysqllex.QuoteName(c.Name)}
+		if t.columns = append(t.columns, column); !c.Invisible {
 			t.listed = append(t.listed, column)
 		}
-		if c.auto {
+		if c.Auto {
 			t.auto = column
 		}
 	}
-	rule := p.Rule(table.names...)
-	t.Decision = rewrite.Decide(rule, role, table.storedNames)
+	rule := p.Rule(table.Names...)
+	t.Decision = rewrite.Decide(rule, role, table.StoredNames)
 	if rule.Mode == policy.Off {
 		return t
 	}
-	if !t.Decision.Fenced() && len(table.joined) == 0 { // a view may give a column the tenant's name
+	if !t.Decision.Fenced() && len(table.Joined) == 0 { // a view may give a column the tenant's name
 		var shown []string
 		for _, c := range t.columns {
-			if c.storedName != "" {
-				shown = append(shown, c.name)
+			if c.StoredName != "" {
+				shown = append(shown, c.Name)
 			}
 		}
 		t.Decision = rewrite.Decide(rule, role, shown)
@@ -77,10 +80,10 @@ func NewTarget(table *Table, settings *Settings, p *policy.Policy, role policy.R
 }
 
 // Table is the stored table's name, for reports.
-func (t *Target) Table() string { return t.table.names[0].Name }
+func (t *Target) Table() string { return t.table.Names[0].Name }
 
 // Transactional reports whether the table's engine is known to roll back.
-func (t *Target) Transactional() bool { return t.table.transactional }
+func (t *Target) Transactional() bool { return t.table.Transactional }
 
 // refuse keeps the first reason that it is given.
 func (t *Target) refuse(cause rewrite.Cause, format string, args ...any) {
@@ -92,37 +95,37 @@ func (t *Target) refuse(cause rewrite.Cause, format string, args ...any) {
 // checkSight keeps a catalog that looks emptier than it is from failing open.
 func (t *Target) checkSight(p *policy.Policy, role policy.Role) {
 	d, table := &t.Decision, t.table
-	for _, base := range table.joined {
-		inner := rewrite.Decide(p.Rule(slices.Concat(base.names, table.names)...), role, base.storedNames)
-		if inner.Fenced() || base.partial || base.sealed || len(base.joined) > 0 {
+	for _, base := range table.Joined {
+		inner := rewrite.Decide(p.Rule(slices.Concat(base.Names, table.Names)...), role, base.StoredNames)
+		if inner.Fenced() || base.Partial || base.Sealed || len(base.Joined) > 0 {
 			d.Rule = inner.Rule
-			t.refuse(rewrite.TableHidden, "the view %s joins %s, which may hold tenants", t.name.Name, base.names[0].Name)
+			t.refuse(rewrite.TableHidden, "the view %s joins %s, which may hold tenants", t.name.Name, base.Names[0].Name)
 		}
 	}
 	switch {
 	case d.Misnamed():
 		t.refuse(rewrite.TableHidden, "%s has no column %s, which the policy names as its tenant_column",
 			t.name.Name, strings.Join(d.Rule.TenantColumns, " or "))
-	case table.partial && len(d.Tenant) < len(d.Rule.TenantColumns):
+	case table.Partial && len(d.Tenant) < len(d.Rule.TenantColumns):
 		t.refuse(rewrite.TableHidden, "the login cannot see every column of %s, and needs SELECT on the tenant column", t.name.Name)
-	case table.sealed && !d.Fenced() && len(d.Rule.TenantColumns) > 0:
+	case table.Sealed && !d.Fenced() && len(d.Rule.TenantColumns) > 0:
 		t.refuse(rewrite.TableHidden, "the view %s shows no tenant column, and the login cannot see the table under it", t.name.Name)
 	}
 }
 
 // checkEncoding covers sessions that do not speak UTF-8, as the policy does. Only ASCII is the same to both.
 func (t *Target) checkEncoding(settings *Settings) {
-	if settings.charset == utf8Family {
+	if settings.dialect.Charset == mysqllex.UTF8 {
 		return
 	}
 	rule := &t.Decision.Rule
 	names := slices.Concat(rule.TenantColumns, rule.InsertOnly, rule.ConflictKey)
-	for _, name := range t.table.names {
+	for _, name := range t.table.Names {
 		names = append(names, name.String())
 	}
 	for _, c := range t.columns {
-		if t.Decision.Fenced() && settings.charset != asciiSafe {
-			names = append(names, c.name)
+		if t.Decision.Fenced() && settings.dialect.Charset != mysqllex.ASCIISafe {
+			names = append(names, c.Name)
 		}
 	}
 	if !isASCII(strings.Join(names, "")) {
@@ -142,7 +145,7 @@ func (t *Target) bindRule() {
 		t.tenants = append(t.tenants, column)
 	}
 	for _, c := range t.columns {
-		c.kept = d.Keeps(c.storedName, c.auto) || d.Keeps(c.name, c.auto)
+		c.kept = d.Keeps(c.StoredName, c.Auto) || d.Keeps(c.Name, c.Auto)
 	}
 	for _, condition := range d.Visible {
 		bound, err := t.bind(condition)
@@ -157,13 +160,13 @@ func (t *Target) bindRule() {
 			t.refuse(rewrite.TableHidden, "%s has no column %s, which the policy names in conflict_key", t.name.Name, name)
 			return
 		}
-		t.conflictKey = append(t.conflictKey, keyPart{column: column.name})
+		t.conflictKey = append(t.conflictKey, mysqlcatalog.KeyPart{Column: column.Name})
 	}
-	for _, k := range t.table.keys { // the key itself knows which parts are prefixes
-		if len(k.parts) == len(t.conflictKey) && !slices.ContainsFunc(k.parts, func(part keyPart) bool {
-			return !slices.Contains(t.conflictKey, keyPart{column: part.column})
+	for _, k := range t.table.Keys { // the key itself knows which parts are prefixes
+		if len(k.Parts) == len(t.conflictKey) && !slices.ContainsFunc(k.Parts, func(part mysqlcatalog.KeyPart) bool {
+			return !slices.Contains(t.conflictKey, mysqlcatalog.KeyPart{Column: part.Column})
 		}) {
-			t.conflictKey = k.parts
+			t.conflictKey = k.Parts
 			break
 		}
 	}
@@ -172,11 +175,11 @@ func (t *Target) bindRule() {
 // storedColumn finds a column by its name in the stored table, or else by a view's name for it.
 func (t *Target) storedColumn(name string) *targetColumn {
 	for _, c := range t.columns {
-		if sameName(c.storedName, name) {
+		if mysqlcatalog.SameName(c.StoredName, name) {
 			return c
 		}
 	}
-	if containsFold(t.table.storedNames, name) {
+	if containsFold(t.table.StoredNames, name) {
 		return nil
 	}
 	return t.named(name)
@@ -184,7 +187,7 @@ func (t *Target) storedColumn(name string) *targetColumn {
 
 func (t *Target) named(name string) *targetColumn {
 	for _, c := range t.columns {
-		if sameName(c.name, name) {
+		if mysqlcatalog.SameName(c.Name, name) {
 			return c
 		}
 	}
@@ -194,42 +197,42 @@ func (t *Target) named(name string) *targetColumn {
 // column finds the column that a statement names, or nil.
 func (t *Target) column(name []byte) *targetColumn {
 	for _, c := range t.columns {
-		if c.name == string(name) {
+		if c.Name == string(name) {
 			return c
 		}
 	}
-	if c := t.named(string(name)); c != nil || !spells(name, "_rowid") {
+	if c := t.named(string(name)); c != nil || !mysqllex.Spells(name, "_rowid") {
 		return c
 	}
-	if keys := t.table.keys; len(keys) > 0 && len(keys[0].parts) == 1 { // the server's name for an integer key
-		return t.named(keys[0].parts[0].column)
+	if keys := t.table.Keys; len(keys) > 0 && len(keys[0].Parts) == 1 { // the server's name for an integer key
+		return t.named(keys[0].Parts[0].Column)
 	}
 	return nil
 }
 
 // wholeKey reports whether statements can name every part of a key.
-func wholeKey(k key) bool {
-	return !slices.ContainsFunc(k.parts, func(part keyPart) bool { return part.column == "" })
+func wholeKey(k mysqlcatalog.Key) bool {
+	return !slices.ContainsFunc(k.Parts, func(part mysqlcatalog.KeyPart) bool { return part.Column == "" })
 }
 
 // keysHoldTenant reports whether two rows can only conflict if they have the same tenant.
 func (t *Target) keysHoldTenant() bool {
-	for _, k := range t.table.keys {
+	for _, k := range t.table.Keys {
 		for _, c := range t.tenants {
-			if !slices.Contains(k.parts, keyPart{column: c.name}) {
+			if !slices.Contains(k.Parts, mysqlcatalog.KeyPart{Column: c.Name}) {
 				return false
 			}
 		}
 	}
-	return len(t.table.keys) > 0 && !t.table.partial && !t.table.sealed
+	return len(t.table.Keys) > 0 && !t.table.Partial && !t.table.Sealed
 }
 
 // identity returns keys by which a stored row can be found again: one with no NULL in it, or else all.
-func (t *Target) identity() []key {
-	keys := slices.DeleteFunc(slices.Clone(t.table.keys), func(k key) bool { return !wholeKey(k) })
+func (t *Target) identity() []mysqlcatalog.Key {
+	keys := slices.DeleteFunc(slices.Clone(t.table.Keys), func(k mysqlcatalog.Key) bool { return !wholeKey(k) })
 	for _, k := range keys {
-		if !slices.ContainsFunc(k.parts, func(part keyPart) bool { return t.named(part.column).nullable }) {
-			return []key{k}
+		if !slices.ContainsFunc(k.Parts, func(part mysqlcatalog.KeyPart) bool { return t.named(part.Column).Nullable }) {
+			return []mysqlcatalog.Key{k}
 		}
 	}
 	return keys
@@ -239,5 +242,5 @@ func (t *Target) identity() []key {
 // An invalid date or enum does not, nor a timestamp in the hour that comes twice. A blob
 // does, but MariaDB keeps VALUES(c) in the buffer that an assignment to c overwrites.
 func (c *targetColumn) survivesIF() bool {
-	return c.class != classOther && c.class != classTime && !c.blob && !c.generated && c.readable
+	return c.Class != mysqlcatalog.ClassOther && c.Class != mysqlcatalog.ClassTime && !c.Blob && !c.Generated && c.Readable
 }

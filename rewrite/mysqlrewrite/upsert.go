@@ -3,6 +3,8 @@ package mysqlrewrite
 import (
 	"slices"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
@@ -41,8 +43,8 @@ func (p *Plan) makeUpsert() {
 func (p *Plan) resolve() bool {
 	in, t := &p.s.insert, p.Target
 	foreign := false
-	find := func(name path) *targetColumn {
-		text := unquote(p.s.code, name.name())
+	find := func(name mysqllex.Path) *targetColumn {
+		text := mysqllex.Unquote(p.s.code, name.Name())
 		c := t.column(text)
 		if c == nil {
 			// The server may match letters with accents that Unicode's case folding does not.
@@ -57,7 +59,7 @@ func (p *Plan) resolve() bool {
 		p.written = append(p.written, t.listed...)
 	}
 	for i := range in.merges {
-		p.merged = append(p.merged, find(in.merges[i].column))
+		p.merged = append(p.merged, find(in.merges[i].Column))
 	}
 	p.Doubt = p.Doubt || in.from == fromValues && in.width != len(p.written)
 	p.tenantAt = slices.Index(p.written, t.tenants[0])
@@ -72,11 +74,11 @@ func (p *Plan) resolve() bool {
 
 func (p *Plan) planStamp() bool {
 	in := &p.s.insert
-	p.stamps = !p.tenant.None() && !p.Target.tenants[0].generated && (p.tenantAt < 0 || in.hasDefault && in.from != fromQuery)
+	p.stamps = !p.tenant.None() && !p.Target.tenants[0].Generated && (p.tenantAt < 0 || in.hasDefault && in.from != fromQuery)
 	if p.stamps && in.from == fromQuery {
 		var ok bool
 		if p.lists, ok = p.s.selectLists(); !ok {
-			p.cannot(rewrite.Form, "its query cannot be given the connection's tenant, so it must name %s", p.Target.tenants[0].name)
+			p.cannot(rewrite.Form, "its query cannot be given the connection's tenant, so it must name %s", p.Target.tenants[0].Name)
 			return false
 		}
 	}
@@ -100,7 +102,7 @@ func (p *Plan) onlyStamp() {
 func (p *Plan) doesNothing() bool {
 	in := &p.s.insert
 	for i := range in.merges {
-		if value := &in.merges[i].value; value.kind != exprColumn || !p.isStored(value.ref, p.merged[i]) {
+		if value := &in.merges[i].Value; value.Kind != mysqllex.ExprColumn || !p.isStored(value.Ref, p.merged[i]) {
 			return false
 		}
 	}
@@ -108,20 +110,20 @@ func (p *Plan) doesNothing() bool {
 }
 
 // isStored reports whether a name in an assignment certainly means that column of the stored row.
-func (p *Plan) isStored(name path, c *targetColumn) bool {
-	table := path{1: name[0], 2: name[1]}
-	if table.name().isName() && tableName(p.s.code, table, p.Target.name.Schema) != p.Target.name {
+func (p *Plan) isStored(name mysqllex.Path, c *targetColumn) bool {
+	table := mysqllex.Path{1: name[0], 2: name[1]}
+	if table.Name().IsName() && mysqllex.TableName(p.s.code, table, p.Target.name.Schema) != p.Target.name {
 		return false
 	}
-	return c != nil && p.Target.column(unquote(p.s.code, name.name())) == c
+	return c != nil && p.Target.column(mysqllex.Unquote(p.s.code, name.Name())) == c
 }
 
 // isSent reports whether an expression is the value that the row would have inserted in that column.
-func (p *Plan) isSent(e *expr, c *targetColumn) bool {
+func (p *Plan) isSent(e *mysqllex.Expr, c *targetColumn) bool {
 	in := &p.s.insert
-	byAlias := e.kind == exprColumn && in.alias.isName() && len(in.aliasColumns) == 0 &&
-		string(unquote(p.s.code, e.ref.qualifier())) == string(unquote(p.s.code, in.alias))
-	return c != nil && (e.kind == exprInserted || byAlias) && p.Target.column(unquote(p.s.code, e.ref.name())) == c
+	byAlias := e.Kind == mysqllex.ExprColumn && in.alias.IsName() && len(in.aliasColumns) == 0 &&
+		string(mysqllex.Unquote(p.s.code, e.Ref.Qualifier())) == string(mysqllex.Unquote(p.s.code, in.alias))
+	return c != nil && (e.Kind == mysqllex.ExprInserted || byAlias) && p.Target.column(mysqllex.Unquote(p.s.code, e.Ref.Name())) == c
 }
 
 func (p *Plan) makeMerge() {
@@ -137,9 +139,9 @@ func (p *Plan) makeMerge() {
 		return
 	}
 	for i, c := range p.merged {
-		value := &in.merges[i].value
+		value := &in.merges[i].Value
 		if c != nil && c.kept && !p.keepsValue(value, c) && (!slices.Contains(t.tenants, c) || !p.isSent(value, c)) {
-			p.Kept = append(p.Kept, c.name)
+			p.Kept = append(p.Kept, c.Name)
 		}
 	}
 	if p.Action = t.Decision.Action(true, len(p.renames) == 0 && p.CanCapture()); p.Action == rewrite.Observed && p.checks() {
@@ -148,22 +150,22 @@ func (p *Plan) makeMerge() {
 }
 
 // keepsValue reports whether an assignment gives the column its stored value, as id = LAST_INSERT_ID(id) does.
-func (p *Plan) keepsValue(value *expr, c *targetColumn) bool {
-	return (value.kind == exprColumn || value.kind == exprInsertID && c.class == classInteger) && p.isStored(value.ref, c)
+func (p *Plan) keepsValue(value *mysqllex.Expr, c *targetColumn) bool {
+	return (value.Kind == mysqllex.ExprColumn || value.Kind == mysqllex.ExprInsertID && c.Class == mysqlcatalog.ClassInteger) && p.isStored(value.Ref, c)
 }
 
 // asksBy reports whether an expression hands the app a column's stored value, by LAST_INSERT_ID(id) or @id := id.
-func (p *Plan) asksBy(value *expr, column *targetColumn) bool {
-	var c cursor
-	for c.open(p.s.settings.dialect, p.s.code[:value.end], value.start, 0); !c.over(); {
-		var e expr
+func (p *Plan) asksBy(value *mysqllex.Expr, column *targetColumn) bool {
+	var c mysqllex.Cursor
+	for c.Open(p.s.settings.dialect, p.s.code[:value.End], value.Start, 0); !c.Over(); {
+		var e mysqllex.Expr
 		switch {
-		case c.is("last_insert_id"):
-			c.primary(&e)
-		case c.takePunct(':') && c.takePunct('='):
-			c.expr(&e)
+		case c.Is("last_insert_id"):
+			c.Primary(&e)
+		case c.TakePunct(':') && c.TakePunct('='):
+			c.Expr(&e)
 		default:
-			c.next()
+			c.Next()
 		}
 		if p.keepsValue(&e, column) {
 			return true
@@ -180,7 +182,7 @@ func (p *Plan) placeGuard() bool {
 		for i := 0; i < len(columns) && p.carrier == nil; i++ {
 			c := columns[i]
 			// Under SIMULTANEOUS_ASSIGNMENT only the first assignment to a column counts, and that is the guard.
-			taken := p.s.settings.simultaneous && slices.Contains(p.merged, c) && !slices.Contains(t.tenants, c)
+			taken := p.s.settings.dialect.Simultaneous && slices.Contains(p.merged, c) && !slices.Contains(t.tenants, c)
 			if c != nil && !taken && fit(c) {
 				p.carrier = c
 			}
@@ -188,15 +190,15 @@ func (p *Plan) placeGuard() bool {
 	}
 	spare := func(c *targetColumn) bool {
 		// MariaDB does not miss a value for a column that the merge assigns.
-		given := c.nullable || c.fallback != "" || slices.Contains(p.written, c) || p.stamps && c == t.tenants[0]
-		return c.survivesIF() && c.writable && given
+		given := c.Nullable || c.Default != "" || slices.Contains(p.written, c) || p.stamps && c == t.tenants[0]
+		return c.survivesIF() && c.Writable && given
 	}
 	find(p.merged, (*targetColumn).survivesIF)
 	find(t.tenants, spare)
 	find(t.columns, spare)
-	find(p.merged, func(c *targetColumn) bool { return !c.generated && !c.blob })
-	find(t.tenants, func(c *targetColumn) bool { return !c.generated })
-	find(t.columns, func(c *targetColumn) bool { return !c.generated && !c.blob })
+	find(p.merged, func(c *targetColumn) bool { return !c.Generated && !c.Blob })
+	find(t.tenants, func(c *targetColumn) bool { return !c.Generated })
+	find(t.columns, func(c *targetColumn) bool { return !c.Generated && !c.Blob })
 	if p.carrier == nil {
 		p.cannot(rewrite.Form, "%s has no column that a guard can be assigned to", t.name.Name)
 	}
@@ -212,15 +214,15 @@ func (p *Plan) keepsGeneratedTenant() bool {
 		for _, source := range sources {
 			at := slices.Index(p.merged, source)
 			for i, c := range p.merged {
-				moves = moves || c == source && !c.kept && !p.isSent(&p.s.insert.merges[i].value, c)
+				moves = moves || c == source && !c.kept && !p.isSent(&p.s.insert.merges[i].Value, c)
 			}
 			if at >= 0 && !source.kept {
 				sent++
 			}
 		}
-		unknown := tenantColumn.generated && len(sources) == 0
+		unknown := tenantColumn.Generated && len(sources) == 0
 		if unknown || moves || sent > 0 && (sent < len(sources) || !p.comparesTenant()) {
-			p.cannot(rewrite.Form, "it may change a column that the tenant column %s is generated from", tenantColumn.name)
+			p.cannot(rewrite.Form, "it may change a column that the tenant column %s is generated from", tenantColumn.Name)
 			return false
 		}
 	}
@@ -229,10 +231,10 @@ func (p *Plan) keepsGeneratedTenant() bool {
 
 // sourcesOf appends the stored columns that a generated one depends on.
 func (t *Target) sourcesOf(c *targetColumn, found []*targetColumn) []*targetColumn {
-	for _, name := range c.sources {
+	for _, name := range c.Sources {
 		switch source := t.storedColumn(name); {
 		case source == nil || source == c || slices.Contains(found, source):
-		case source.generated:
+		case source.Generated:
 			if slices.Index(t.columns, source) < slices.Index(t.columns, c) {
 				found = t.sourcesOf(source, found)
 			}
@@ -247,19 +249,19 @@ func (t *Target) sourcesOf(c *targetColumn, found []*targetColumn) []*targetColu
 // and still give an own row just what it would have got: IF() converts its arms to one type.
 func (p *Plan) verifiable() bool {
 	for i, c := range p.merged {
-		switch value := &p.s.insert.merges[i].value; {
-		case c == nil, !c.readable:
+		switch value := &p.s.insert.merges[i].Value; {
+		case c == nil, !c.Readable:
 			return false
-		case c.kept, value.kind == exprNull, p.isSent(value, c):
-		case c.class == classOther, value.kind == exprBits, value.kind == exprDefault:
+		case c.kept, value.Kind == mysqllex.ExprNull, p.isSent(value, c):
+		case c.Class == mysqlcatalog.ClassOther, value.Kind == mysqllex.ExprBits, value.Kind == mysqllex.ExprDefault:
 			return false
-		case value.kind == exprColumn, value.kind == exprInserted:
-			if from := p.Target.column(unquote(p.s.code, value.ref.name())); from != nil && from.class != c.class {
+		case value.Kind == mysqllex.ExprColumn, value.Kind == mysqllex.ExprInserted:
+			if from := p.Target.column(mysqllex.Unquote(p.s.code, value.Ref.Name())); from != nil && from.Class != c.Class {
 				return false
 			}
 		}
 	}
-	return p.Target.table.transactional && !p.s.explained && p.checks() && p.CanCapture() && !p.FirstCaptures()
+	return p.Target.table.Transactional && !p.s.explained && p.checks() && p.CanCapture() && !p.FirstCaptures()
 }
 
 func (p *Plan) makeIgnore() {
@@ -275,7 +277,7 @@ func (p *Plan) makeIgnore() {
 
 // repeatable reports whether a run that was refused leaves no row and no variable behind, so that another can follow.
 func (p *Plan) repeatable() bool {
-	return (p.Target.table.transactional || p.s.insert.rows == 1) && !p.s.insert.setsVariable
+	return (p.Target.table.Transactional || p.s.insert.rows == 1) && !p.s.insert.setsVariable
 }
 
 // ReadsInsertID reports whether several rows may use LAST_INSERT_ID(). That stands
@@ -293,9 +295,9 @@ func (p *Plan) makeReplace() {
 		p.cannot(rewrite.Form, "ANALYZE REPLACE cannot be kept from deleting another tenant's row")
 	case !p.CanCapture():
 		p.cannot(rewrite.Form, "REPLACE cannot be fenced through the view %s; write to its table", t.name.Name)
-	case t.table.sealed, len(t.table.keys) > 0 && len(t.identity()) == 0:
+	case t.table.Sealed, len(t.table.Keys) > 0 && len(t.identity()) == 0:
 		p.cannot(rewrite.TableHidden, "REPLACE needs a unique key of %s that the login can read", t.name.Name)
-	case !t.table.transactional && len(t.table.keys) > 1:
+	case !t.table.Transactional && len(t.table.Keys) > 1:
 		p.cannot(rewrite.Form, "REPLACE may delete by several keys of %s, whose engine cannot roll back", t.name.Name)
 	case p.placeGuard():
 		p.Action, p.Method = rewrite.Verified, Replace

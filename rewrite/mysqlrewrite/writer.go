@@ -4,6 +4,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
 // A Query is a statement for the server. Its memory is reused by whatever spells the next one into it.
@@ -24,10 +27,10 @@ type Noise struct{ values, assignments int }
 
 // Warnings is how many the server gives for them when it reads the statement.
 func (n Noise) Warnings(settings *Settings) (count int) {
-	if !settings.mariaDB && settings.version >= 80013 {
+	if !settings.dialect.MariaDB && settings.dialect.Version >= 80013 {
 		count += n.assignments
 	}
-	if !settings.mariaDB && settings.version >= 80020 {
+	if !settings.dialect.MariaDB && settings.dialect.Version >= 80020 {
 		count += n.values
 	}
 	return count
@@ -74,40 +77,40 @@ func (w *writer) put(texts ...string) {
 
 func (w *writer) putInt(n int) { w.q.Text = strconv.AppendInt(w.q.Text, int64(n), 10) }
 
-func (w *writer) putSpan(s span) { w.q.Text = append(w.q.Text, w.s.code[s.start:s.end]...) }
+func (w *writer) putSpan(s mysqllex.Span) { w.q.Text = append(w.q.Text, w.s.code[s.Start:s.End]...) }
 
 // copyTo passes on the app's text up to pos.
 func (w *writer) copyTo(pos int) {
-	for ; len(w.edits) > 0 && w.edits[0].end <= pos; w.edits = w.edits[1:] {
-		if e := w.edits[0]; e.start >= w.pos { // or its place has been dropped
-			w.putSpan(span{w.pos, e.start})
+	for ; len(w.edits) > 0 && w.edits[0].End <= pos; w.edits = w.edits[1:] {
+		if e := w.edits[0]; e.Start >= w.pos { // or its place has been dropped
+			w.putSpan(mysqllex.Span{Start: w.pos, End: e.Start})
 			w.put(e.text)
-			w.pos = e.end
+			w.pos = e.End
 		}
 	}
-	w.putSpan(span{w.pos, pos})
+	w.putSpan(mysqllex.Span{Start: w.pos, End: pos})
 	w.pos = pos
 }
 
 // drop passes on the app's text up to s, and leaves s out.
-func (w *writer) drop(s span) {
-	w.copyTo(s.start)
-	w.pos = s.end
+func (w *writer) drop(s mysqllex.Span) {
+	w.copyTo(s.Start)
+	w.pos = s.End
 }
 
 // pick notes that the app's placeholders in that range come next.
-func (w *writer) pick(params span) {
-	for n := params.start; n < params.end; n++ {
+func (w *writer) pick(params mysqllex.Span) {
+	for n := params.Start; n < params.End; n++ {
 		w.q.Params = append(w.q.Params, n)
 	}
 }
 
 // repeat writes one of the app's expressions out of turn.
-func (w *writer) repeat(e *expr) {
+func (w *writer) repeat(e *mysqllex.Expr) {
 	w.put("(")
-	w.putSpan(e.span)
+	w.putSpan(e.Span)
 	w.put(")")
-	w.pick(e.params)
+	w.pick(e.Params)
 }
 
 // comma separates the items of a list.
@@ -143,18 +146,18 @@ func (w *writer) inserted(c *targetColumn) {
 func (w *writer) sent(c *targetColumn) {
 	in := &w.s.insert
 	switch at := slices.Index(w.written, c); {
-	case !in.alias.isName() || w.Doubt:
+	case !in.alias.IsName() || w.Doubt:
 		w.inserted(c)
 	case w.addsTenant() && c == w.Target.tenants[0]:
 		w.put(aliasPrefix)
 	case at < 0:
 		w.inserted(c)
 	case at < len(in.aliasColumns):
-		w.putSpan(in.alias.span)
+		w.putSpan(in.alias.Span)
 		w.put(".")
-		w.putSpan(in.aliasColumns[at].span)
+		w.putSpan(in.aliasColumns[at].Span)
 	default:
-		w.putSpan(in.alias.span)
+		w.putSpan(in.alias.Span)
 		w.put(".", c.quoted)
 	}
 }
@@ -163,9 +166,9 @@ func (w *writer) sent(c *targetColumn) {
 func (w *writer) connectionTenant() {
 	if w.tenant.Variable != "" {
 		// A prepared statement of MySQL's reads a bare variable as the type that it had at first.
-		w.put("CONCAT(@", quoteName(w.tenant.Variable), ")")
+		w.put("CONCAT(@", mysqllex.QuoteName(w.tenant.Variable), ")")
 	} else {
-		w.q.Text = appendString(w.q.Text, w.tenant.Value)
+		w.q.Text = mysqllex.AppendString(w.q.Text, w.tenant.Value)
 	}
 }
 
@@ -177,10 +180,10 @@ func (w *writer) hasTenant() {
 }
 
 func (w *writer) fallback(c *targetColumn) {
-	if c.fallback == "" {
+	if c.Default == "" {
 		w.put("NULL")
 	} else {
-		w.put(c.fallback)
+		w.put(c.Default)
 	}
 }
 
@@ -202,16 +205,16 @@ func (w *writer) stamp() {
 // compare compares a stored column with a value that has not been through that column. The server's
 // own conversions would make 'acme' equal 0 and '7up' equal 7, and refuse to mix two collations.
 func (w *writer) compare(stored string, c *targetColumn, operator string, value func()) {
-	switch charset, _, collated := strings.Cut(c.collation, "_"); {
+	switch charset, _, collated := strings.Cut(c.Collation, "_"); {
 	case collated: // an enum too
 		w.put(stored, operator, "CONVERT(")
 		value()
-		w.put(" USING ", charset, ") COLLATE ", c.collation)
-	case c.class == classBinary:
+		w.put(" USING ", charset, ") COLLATE ", c.Collation)
+	case c.Class == mysqlcatalog.ClassBinary:
 		w.put(stored, operator, "CAST(")
 		value()
 		w.put(" AS BINARY)")
-	case c.class == classInteger:
+	case c.Class == mysqlcatalog.ClassInteger:
 		w.put("(", stored, operator, "CAST(")
 		value()
 		w.put(" AS DECIMAL(20)) AND CAST(", stored, "+0 AS CHAR)", operator, "CAST(")

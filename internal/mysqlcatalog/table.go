@@ -1,0 +1,73 @@
+package mysqlcatalog
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/fenceproxy/fenceproxy/policy"
+)
+
+// A Table is what the catalog says about a table or a view. It never changes, and holds nothing of the policy.
+type Table struct {
+	Names       []policy.TableName // the stored table, then the views that lead to it
+	Columns     []Column
+	StoredNames []string // the stored table's columns, those that a view hides too
+	Keys        []Key    // the unique ones, in the order that the server checks them
+
+	Transactional bool
+	View          bool
+	Partial       bool     // the login may not be seeing all the columns
+	Sealed        bool     // a view whose table the login cannot see
+	Joined        []*Table // of a view over several tables
+}
+
+type Column struct {
+	Name       string
+	StoredName string // in the stored table; empty if a view computes it
+	Class      Class
+	Collation  string
+	Default    string   // the default, as SQL; empty if that is NULL or there is none
+	Sources    []string // of a generated column
+
+	Nullable, Auto, Generated, Invisible, OnUpdate bool
+	Blob                                           bool
+	Readable, Writable                             bool
+}
+
+// A Class groups the types that the guards treat alike.
+type Class uint8
+
+const (
+	ClassOther Class = iota // a value may not survive being passed through IF()
+	ClassInteger
+	ClassDecimal
+	ClassText
+	ClassBinary
+	ClassTime
+)
+
+type Key struct {
+	Name  string
+	Parts []KeyPart
+}
+
+// A KeyPart has no column if it is an expression, or if a view hides it.
+type KeyPart struct {
+	Column string
+	Prefix int
+}
+
+// Size estimates the bytes that the table takes.
+func (t *Table) Size() int { return 256*(len(t.Columns)+len(t.Keys)) + 4096*len(t.Joined) + 256 }
+
+func (t *Table) column(name string) *Column {
+	if at := slices.IndexFunc(t.Columns, func(c Column) bool { return SameName(c.Name, name) }); at >= 0 {
+		return &t.Columns[at]
+	}
+	return nil
+}
+
+// SameName compares column names, which may be in a character set other than UTF-8.
+func SameName(a, b string) bool {
+	return a == b || strings.EqualFold(a, b) && !strings.ContainsRune(a, '\uFFFD')
+}

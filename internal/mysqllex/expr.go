@@ -1,0 +1,128 @@
+package mysqllex
+
+// An ExprKind says as much about an expression as the guards need.
+type ExprKind uint8
+
+const (
+	ExprOther   ExprKind = iota
+	ExprLiteral          // a string or a decimal number
+	ExprBits             // a hex or bit literal, whose meaning depends on where it stands
+	ExprNull
+	ExprDefault
+	ExprParam
+	ExprColumn   // ref
+	ExprInserted // VALUES(ref)
+	ExprInsertID // LAST_INSERT_ID(ref)
+)
+
+type Expr struct {
+	Span
+	Kind   ExprKind
+	Ref    Path
+	Params Span // the placeholders in it, by number
+}
+
+// Constant reports whether the value is the same whenever it is read, and reading it changes nothing.
+func (e *Expr) Constant() bool {
+	return e.Kind == ExprLiteral || e.Kind == ExprBits || e.Kind == ExprNull || e.Kind == ExprParam
+}
+
+// Expr reads an expression. It ends at a comma, a closing bracket or one of the keywords.
+func (c *Cursor) Expr(e *Expr, until ...string) {
+	ends := func() bool { return c.Tok.Punct == ',' || c.Tok.Punct == ')' || c.Over() || c.IsAny(until...) }
+	e.Start, e.Params.Start, e.Kind = c.Tok.Start, c.ParamsBefore(), ExprOther
+	if !ends() {
+		c.Primary(e)
+	}
+	for !ends() {
+		e.Kind = ExprOther
+		c.Skip()
+	}
+	e.End, e.Params.End = max(c.Last, e.Start), c.ParamsBefore()
+}
+
+// Primary reads the start of an expression, and names its kind should the expression end there.
+func (c *Cursor) Primary(e *Expr) {
+	first := c.Tok
+	switch {
+	case first.Kind == String, first.Kind == Number:
+		e.Kind = ExprLiteral
+	case first.Kind == Param:
+		e.Kind = ExprParam
+	case first.Punct == '-' && IsDigit(c.At(first.End)):
+		c.Next()
+		if c.Tok.Kind != Number {
+			return
+		}
+		e.Kind = ExprLiteral
+	case c.Is("null"):
+		e.Kind = ExprNull
+	case c.Is("default"):
+		e.Kind = ExprDefault
+	case c.IsAny("true", "false"):
+		e.Kind = ExprLiteral
+	case first.Kind == Word && c.Src[first.Start] == '0' && (c.At(first.Start+1) == 'x' || c.At(first.Start+1) == 'b'):
+		e.Kind = ExprBits
+	case first.IsName():
+		c.reference(e)
+		return
+	default:
+		return
+	}
+	c.Next()
+}
+
+func (c *Cursor) reference(e *Expr) {
+	first := c.Tok
+	e.Ref, _ = c.Path()
+	e.Kind = ExprColumn
+	switch {
+	case c.Last != first.End:
+	case c.Tok.Kind == String && (c.Says(first, "x") || c.Says(first, "b")):
+		e.Kind = ExprBits
+		c.Next()
+	case c.Tok.Kind == String && first.Kind == Word && (c.Src[first.Start] == '_' || c.Says(first, "n")):
+		e.Kind = ExprLiteral
+		c.Next()
+	case c.Tok.Punct == '(' && (c.Says(first, "values") || c.Says(first, "value")):
+		c.argument(e, ExprInserted)
+	case c.Tok.Punct == '(' && c.Says(first, "last_insert_id"):
+		c.argument(e, ExprInsertID)
+	}
+}
+
+// argument reads the brackets of a call, which is of that kind if they hold just a column.
+func (c *Cursor) argument(e *Expr, kind ExprKind) {
+	c.Next()
+	ref, ok := c.Path()
+	if e.Kind = ExprOther; ok && c.Tok.Punct == ')' {
+		e.Kind, e.Ref = kind, ref
+	}
+	for !c.Over() && !c.TakePunct(')') {
+		c.Skip()
+	}
+}
+
+// An Assignment is column = value.
+type Assignment struct {
+	Column Path
+	Value  Expr
+}
+
+// Assignments reads a list of them into dst.
+func (c *Cursor) Assignments(dst []Assignment, until ...string) ([]Assignment, bool) {
+	for {
+		column, ok := c.Path()
+		if c.TakePunct(':'); !ok || !c.TakePunct('=') {
+			return dst, false
+		}
+		dst = append(dst, Assignment{Column: column})
+		value := &dst[len(dst)-1].Value
+		if c.Expr(value, until...); value.Empty() {
+			return dst, false
+		}
+		if !c.TakePunct(',') {
+			return dst, true
+		}
+	}
+}
