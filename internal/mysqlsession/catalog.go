@@ -72,7 +72,7 @@ func (s *conn) fetchMissing(fresh bool) error {
 	expires := table.fetched.Add(s.policy.Limits.CatalogTTL)
 	if err == nil {
 		target = mysqlrewrite.NewTarget(table.Table, ref.Settings(), s.policy, s.role)
-	} else if e, ok := refused(err); ok || errors.Is(err, mysqlrewrite.ErrDenied) {
+	} else if e, ok := serverError(err); ok || errors.Is(err, mysqlrewrite.ErrDenied) {
 		target, expires, c.failure = mysqlrewrite.UnknownTarget(ref.Name(), s.policy, err), time.Time{}, e
 	} else {
 		return err
@@ -110,7 +110,7 @@ func (s *conn) table(ref mysqlrewrite.Reference, fresh bool) (sharedTable, error
 
 func (s *conn) askCatalog(sql string) ([][]string, error) {
 	reply, err := s.exec(sql)
-	if e, ok := refused(err); ok && denies(e) {
+	if e, ok := serverError(err); ok && denies(e) {
 		return nil, fmt.Errorf("%w: %w", mysqlrewrite.ErrDenied, e)
 	} else if err != nil {
 		return nil, err

@@ -31,7 +31,7 @@ type conn struct {
 	named        map[string]*named
 	interposed   bool             // the proxy has run a statement of its own since the client's last
 	lastError    *mysqlwire.Error // with which the last reply that was held ended
-	aftermath    aftermath        // what the client's last statement left, if the server no longer knows
+	saved        savedDiagnostics // what the client's last statement left, if the server no longer knows
 }
 
 var errQuit = errors.New("the session is over")
@@ -128,7 +128,7 @@ func (s *conn) plainCommand(command []byte) error {
 		return nil
 	}
 	multi := len(command) > 1 && command[1] == mysqlwire.MultiStatementsOn
-	s.aftermath = aftermath{}
+	s.saved = savedDiagnostics{}
 	outcome, err := s.forward(command, nil, shape)
 	switch {
 	case outcome.Failed:
@@ -165,7 +165,7 @@ func (s *conn) changeUser(command []byte) error {
 func (s *conn) reset() {
 	s.apply(mysqlrewrite.ChangesSettings)
 	s.adopt(s.policy)
-	s.prepared, s.named, s.aftermath, s.lastPrepared = nil, nil, aftermath{}, 0
+	s.prepared, s.named, s.saved, s.lastPrepared = nil, nil, savedDiagnostics{}, 0
 	s.catalog.private = false
 }
 

@@ -24,7 +24,7 @@ func (j *job) ignore() (result, error) {
 			return out, nil
 		}
 		found, err := j.screen(keys)
-		if e, ok := refused(err); err != nil && (!ok || transient(e)) {
+		if e, ok := serverError(err); err != nil && (!ok || transient(e)) {
 			return out, err
 		}
 		if found.complete && !found.outOfReach && !found.unmatched {
@@ -92,7 +92,7 @@ func (j *job) screen(keys []string) (found finding, err error) {
 
 // probe lets the server find the rows that were skipped.
 func (j *job) probe(sp savepoint, out result) (result, error) {
-	crossed, err := j.rehearse()
+	crossed, err := j.dryRun()
 	if crossed && j.plan.SeesOwnInserts() {
 		// The first run's rows may be the cause. Taking them back comes second, since they lose their ids by it.
 		if err := j.do(mysqlrewrite.VerdictQuery); err != nil {
@@ -101,7 +101,7 @@ func (j *job) probe(sp savepoint, out result) (result, error) {
 		if err := sp.undo(); err != nil {
 			return out, err
 		}
-		if crossed, err = j.rehearse(); !crossed && err == nil {
+		if crossed, err = j.dryRun(); !crossed && err == nil {
 			return j.rerunIgnore()
 		}
 	}
@@ -111,8 +111,8 @@ func (j *job) probe(sp savepoint, out result) (result, error) {
 	return out, err
 }
 
-// rehearse runs the statement again with a guard, and takes that run back. It reports whether the guard stopped it.
-func (j *job) rehearse() (crossed bool, err error) {
+// dryRun runs the statement again with a guard, and takes that run back. It reports whether the guard stopped it.
+func (j *job) dryRun() (crossed bool, err error) {
 	if err := j.do("SET @fenceproxy_next_id = LAST_INSERT_ID()", "SAVEPOINT fenceproxy_probe"); err != nil {
 		return false, err
 	}
@@ -120,7 +120,7 @@ func (j *job) rehearse() (crossed bool, err error) {
 		return false, err
 	}
 	_, _, err = j.runCapturing()
-	switch e, ok := refused(err); {
+	switch e, ok := serverError(err); {
 	case j.tripped(err) == mysqlrewrite.OutOfReach:
 		return true, nil
 	case err != nil && (!ok || transient(e)):

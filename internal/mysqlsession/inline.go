@@ -36,7 +36,7 @@ func (j *job) inline() (result, error) {
 }
 
 func (j *job) tripped(err error) mysqlrewrite.Trip {
-	if e, ok := refused(err); ok {
+	if e, ok := serverError(err); ok {
 		return j.plan.Tripped(e.Code, e.Message)
 	}
 	return mysqlrewrite.NotTripped
@@ -56,7 +56,7 @@ func (j *job) capture() (result, error) {
 	if err == nil {
 		return j.withConditions(reply, noise)
 	}
-	if e, ok := refused(err); !ok || transient(e) {
+	if e, ok := serverError(err); !ok || transient(e) {
 		return result{}, err
 	}
 	return result{}, j.refuse()
@@ -65,7 +65,7 @@ func (j *job) capture() (result, error) {
 // refuse reports the row that a guard has captured, and returns the error that a plain INSERT of it gets.
 func (j *job) refuse() error {
 	row, err := j.row(mysqlrewrite.VerdictQuery)
-	if fatal(err) != nil {
+	if ignoreServerError(err) != nil {
 		return err
 	}
 	verdict, captured := j.plan.Verdict(row)
@@ -73,9 +73,9 @@ func (j *job) refuse() error {
 	answer := duplicate
 	if captured && j.plan.Target.Transactional() { // elsewhere the row would stay, should a trigger or a race make it new
 		_, err := j.exec(j.plan.Replay())
-		if e, ok := refused(err); ok && (e.Code == mysqlwire.CodeDuplicateEntry || transient(e)) {
+		if e, ok := serverError(err); ok && (e.Code == mysqlwire.CodeDuplicateEntry || transient(e)) {
 			answer = e
-		} else if fatal(err) != nil {
+		} else if ignoreServerError(err) != nil {
 			return err
 		}
 	}

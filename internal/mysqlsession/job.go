@@ -43,14 +43,14 @@ func (j *job) start(s *conn, c channel) {
 	j.conn, j.channel, j.era, j.spent, j.set = s, c, -1, 0, mysqlwire.AllSets
 }
 
-// perform carries out the plan. If the error is the server's refusal, the client has yet to hear it.
+// perform carries out the plan. If the error is a server error, the client has yet to hear it.
 func (j *job) perform() (failed bool, err error) {
-	j.aftermath = aftermath{}
+	j.saved = savedDiagnostics{}
 	if j.plan.Action == rewrite.Rejected {
 		return true, j.reject()
 	}
 	out, err := j.attempt()
-	if e, ok := refused(err); ok {
+	if e, ok := serverError(err); ok {
 		out, err = j.reconsider(e)
 	}
 	j.count()
@@ -75,7 +75,7 @@ func (j *job) attempt() (result, error) {
 	case mysqlrewrite.Replace:
 		return j.replace()
 	case mysqlrewrite.Watch:
-		return j.watch()
+		return j.observe()
 	case mysqlrewrite.Screen:
 		if err := j.estimate(); err != nil {
 			return result{}, err
@@ -121,22 +121,22 @@ func (j *job) await() (*mysqlwire.Reply, error) {
 
 // asOriginal returns the error that the app's own text gets, if it gets one. The rewritten text's may quote the guard.
 func (j *job) asOriginal(e *mysqlwire.Error) error {
-	own, err := j.originalComplaint()
+	own, err := j.originalPrepareError()
 	if own != nil && faultsText(own) {
 		e = own
 	}
 	return firstError(err, e)
 }
 
-func (j *job) originalComplaint() (own *mysqlwire.Error, err error) {
+func (j *job) originalPrepareError() (own *mysqlwire.Error, err error) {
 	err = j.asOf(j.readUnder, func() (err error) {
-		own, err = j.complaint(j.statement.Text)
+		own, err = j.prepareError(j.statement.Text)
 		if own != nil && own.Code == mysqlwire.CodeParseError && len(j.statement.Rest) > 0 {
-			own, err = j.complaint(j.message) // the error quotes what follows, too
+			own, err = j.prepareError(j.message) // the error quotes what follows, too
 		}
 		return err
 	})
-	return own, fatal(err)
+	return own, ignoreServerError(err)
 }
 
 // firstError is err unless that is nil.

@@ -33,7 +33,7 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 	immediate, name := outer.Kind == mysqlrewrite.ExecuteImmediate, outer.Name()
 	if old := s.named[name]; old != nil && !immediate { // even a PREPARE that fails drops the old statement
 		delete(s.named, name)
-		if err := s.do(outer.Deallocation()); fatal(err) != nil {
+		if err := s.do(outer.Deallocation()); ignoreServerError(err) != nil {
 			return true, err
 		}
 	}
@@ -75,10 +75,10 @@ func (s *conn) prepareNamed(n *named, outer *mysqlrewrite.Statement) (failed boo
 		return true, err
 	}
 	reply, err := s.call(n.head, n.prepare, mysqlwire.Results)
-	if e, ok := refused(err); ok {
+	if e, ok := serverError(err); ok {
 		return true, n.job.asOriginal(e)
 	} else if err == nil {
-		s.aftermath = aftermath{}
+		s.saved = savedDiagnostics{}
 		s.relay.Deliver(reply)
 	}
 	return false, err

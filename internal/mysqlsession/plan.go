@@ -80,7 +80,7 @@ func (j *job) reconsider(e *mysqlwire.Error) (result, error) {
 	case e.Code == mysqlwire.CodeBadNull && j.plan.StampsVariable():
 		row, err := j.row(j.plan.VariableQuery())
 		if err != nil || row[0] != "0" {
-			return result{}, firstError(fatal(err), e)
+			return result{}, firstError(ignoreServerError(err), e)
 		}
 		variableUnset = true
 	case faultsText(e):
@@ -105,7 +105,7 @@ func (j *job) reject() error {
 		return failure
 	}
 	if why.Cause != rewrite.Encoding {
-		if own, err := j.originalComplaint(); err != nil || own != nil && faultsText(own) {
+		if own, err := j.originalPrepareError(); err != nil || own != nil && faultsText(own) {
 			return firstError(err, own)
 		}
 	}

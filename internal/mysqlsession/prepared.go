@@ -87,7 +87,7 @@ func (s *conn) wake(r *remembered, c channel, args *mysqlwire.Arguments) (err er
 }
 
 func (s *conn) prepare(command []byte, own bool) error {
-	s.lastPrepared, s.aftermath = 0, aftermath{}
+	s.lastPrepared, s.saved = 0, savedDiagnostics{}
 	r, err := s.remember(command[1:], own)
 	if err != nil {
 		return s.answerError(err)
@@ -176,7 +176,7 @@ func (s *conn) statementCommand(command []byte, own bool) error {
 	}
 	_, err := s.forward(command, nil, mysqlwire.ShapeOf(kind))
 	if executes {
-		s.aftermath = aftermath{}
+		s.saved = savedDiagnostics{}
 		if p != nil {
 			s.apply(p.hints)
 		}
@@ -198,7 +198,7 @@ func (s *conn) execute(p *prepared, command []byte, own bool) error {
 		_, err := p.job.perform()
 		return err
 	}
-	s.aftermath = aftermath{}
+	s.saved = savedDiagnostics{}
 	p.scratch = s.relay.Execute(p.first.Statement, &p.args, p.scratch)
 	_, err := s.relay.Forward(mysqlwire.Results)
 	s.apply(p.hints)

@@ -56,7 +56,7 @@ func (s *conn) query(command []byte, own bool) error {
 
 // pass runs a text that holds no upsert.
 func (s *conn) pass(head, sql []byte, hints mysqlrewrite.Hints) (failed bool, err error) {
-	if s.aftermath.settings != nil {
+	if s.saved.settings != nil {
 		var answered bool
 		if sql, answered, err = s.inquire(head, sql); answered || err != nil {
 			return false, err
@@ -95,7 +95,7 @@ func (s *conn) script(w *workspace, sql []byte) error {
 
 // scriptError is for several statements where only one may stand. The server words the error, and runs nothing.
 func (s *conn) scriptError(sql []byte) error {
-	e, err := s.complaint(sql)
+	e, err := s.prepareError(sql)
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (s *conn) scriptError(sql []byte) error {
 	return e
 }
 
-// statement runs one statement of a script. If the error is the server's refusal, the client has yet to hear it.
+// statement runs one statement of a script. If the error is a server error, the client has yet to hear it.
 func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
 	switch statement := &j.statement; statement.Kind {
 	case mysqlrewrite.Prepare, mysqlrewrite.ExecuteImmediate:
@@ -132,8 +132,8 @@ func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
 	if err := s.setMultiStatements(mysqlwire.MultiStatementsOff); err != nil {
 		return true, err
 	}
-	if failed, err = j.perform(); fatal(err) == nil {
-		if broken := vital(s.setMultiStatements(mysqlwire.MultiStatementsOn)); broken != nil {
+	if failed, err = j.perform(); ignoreServerError(err) == nil {
+		if broken := mustSucceed(s.setMultiStatements(mysqlwire.MultiStatementsOn)); broken != nil {
 			return true, broken
 		}
 	}

@@ -79,7 +79,7 @@ func (r *replacement) replaceRow(row mysqlrewrite.Row) error {
 	for try := range r.plan.Tries() {
 		row.Insert(&r.query, try > 0, numbered)
 		reply, err := r.run(&r.query)
-		switch e, _ := refused(err); r.tripped(err) {
+		switch e, _ := serverError(err); r.tripped(err) {
 		case mysqlrewrite.OutOfReach:
 			return r.refuse()
 		case mysqlrewrite.OwnRow:

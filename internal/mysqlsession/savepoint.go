@@ -17,10 +17,10 @@ type savepoint struct {
 }
 
 // atomically runs work under a savepoint, and takes its writes back if it fails.
-// errNoSavepoint wraps the server's refusal to set one.
+// errNoSavepoint wraps the server error for setting one.
 func (s *conn) atomically(work func(savepoint) (result, error)) (result, error) {
 	sp, err := s.begin()
-	if e, ok := refused(err); ok && !transient(e) {
+	if e, ok := serverError(err); ok && !transient(e) {
 		return result{}, errors.Join(errNoSavepoint, e)
 	} else if err != nil {
 		return result{}, err
@@ -29,7 +29,7 @@ func (s *conn) atomically(work func(savepoint) (result, error)) (result, error) 
 	if err == nil {
 		err = sp.commit()
 	}
-	if _, failed := refused(err); failed {
+	if _, failed := serverError(err); failed {
 		if broken := sp.abandon(); broken != nil {
 			err = broken
 		}
@@ -64,20 +64,20 @@ func (sp savepoint) commit() error {
 	if sp.own {
 		return sp.do("SET autocommit = 1") // which commits
 	}
-	return fatal(sp.do("RELEASE SAVEPOINT fenceproxy"))
+	return ignoreServerError(sp.do("RELEASE SAVEPOINT fenceproxy"))
 }
 
 // undo takes the writes back, and keeps the savepoint.
 func (sp savepoint) undo() error {
 	if sp.own {
-		return vital(sp.do("ROLLBACK AND NO CHAIN NO RELEASE"))
+		return mustSucceed(sp.do("ROLLBACK AND NO CHAIN NO RELEASE"))
 	}
 	err := sp.do("ROLLBACK TO SAVEPOINT fenceproxy")
 	// After a deadlock the whole transaction is gone, and the savepoint with it.
-	if e, ok := refused(err); ok && (e.Code == mysqlwire.CodeDoesNotExist || e.Code == mysqlwire.CodeWrongXAState) {
+	if e, ok := serverError(err); ok && (e.Code == mysqlwire.CodeDoesNotExist || e.Code == mysqlwire.CodeWrongXAState) {
 		return nil
 	}
-	return vital(err)
+	return mustSucceed(err)
 }
 
 func (sp savepoint) abandon() error {
@@ -85,9 +85,9 @@ func (sp savepoint) abandon() error {
 		return err
 	}
 	if sp.own {
-		return vital(sp.do("SET autocommit = 1"))
+		return mustSucceed(sp.do("SET autocommit = 1"))
 	}
-	return fatal(sp.do("RELEASE SAVEPOINT fenceproxy"))
+	return ignoreServerError(sp.do("RELEASE SAVEPOINT fenceproxy"))
 }
 
 // markInsertID and rewindInsertID stand in for a savepoint of LAST_INSERT_ID(), if the statement's rows need one.

@@ -9,22 +9,22 @@ import (
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
 
-// The proxy's own statements run on the client's connection. Where the server refuses one, the error
+// The proxy's own statements run on the client's connection. Where the server fails one, the error
 // is a *mysqlwire.Error and the session can go on. Any other error ends the session.
 
-func refused(err error) (*mysqlwire.Error, bool) { return errors.AsType[*mysqlwire.Error](err) }
+func serverError(err error) (*mysqlwire.Error, bool) { return errors.AsType[*mysqlwire.Error](err) }
 
-// fatal drops an error that is just the server's refusal.
-func fatal(err error) error {
-	if _, ok := refused(err); ok {
+// ignoreServerError drops an error that came from the server, after which the session can go on.
+func ignoreServerError(err error) error {
+	if _, ok := serverError(err); ok {
 		return nil
 	}
 	return err
 }
 
-// vital makes even a refusal end the session, whose state would not be what the client believes.
-func vital(err error) error {
-	if e, ok := refused(err); ok {
+// mustSucceed makes even a server error end the session, whose state would not be what the client believes.
+func mustSucceed(err error) error {
+	if e, ok := serverError(err); ok {
 		return fmt.Errorf("the server would not restore the session: error %d", e.Code)
 	}
 	return err
@@ -113,10 +113,10 @@ func (s *conn) within(other *mysqlrewrite.Settings, work func() error) error {
 	if err := s.do(enter); err != nil {
 		return err
 	}
-	if err = work(); fatal(err) != nil {
+	if err = work(); ignoreServerError(err) != nil {
 		return err
 	}
-	if failed := vital(s.do(other.SwitchTo(current))); failed != nil {
+	if failed := mustSucceed(s.do(other.SwitchTo(current))); failed != nil {
 		return failed
 	}
 	return err
@@ -138,10 +138,10 @@ func (s *conn) asOf(then *mysqlrewrite.Settings, work func() error) error {
 	if err := use(then.Database); err != nil {
 		return err
 	}
-	if err = s.within(then, work); fatal(err) != nil {
+	if err = s.within(then, work); ignoreServerError(err) != nil {
 		return err
 	}
-	if failed := vital(use(now.Database)); failed != nil {
+	if failed := mustSucceed(use(now.Database)); failed != nil {
 		return failed
 	}
 	return err
@@ -151,14 +151,14 @@ func (s *conn) prepareOwn(sql []byte) (*mysqlwire.Reply, error) {
 	return s.call([]byte{mysqlwire.ComStmtPrepare}, sql, mysqlwire.Prepared)
 }
 
-// complaint returns what the server finds wrong with a statement, if anything, without running it.
-func (s *conn) complaint(sql []byte) (*mysqlwire.Error, error) {
+// prepareError returns what the server finds wrong with a statement, if anything, without running it.
+func (s *conn) prepareError(sql []byte) (*mysqlwire.Error, error) {
 	reply, err := s.prepareOwn(sql)
 	if err == nil {
 		s.relay.CloseStatement(reply.Statement)
 	}
-	e, _ := refused(err)
-	return e, fatal(err)
+	e, _ := serverError(err)
+	return e, ignoreServerError(err)
 }
 
 // faultsText reports whether an error is one that the server gives a text before it runs any of it.

@@ -21,7 +21,7 @@ func (j *job) verify() (result, error) {
 		}
 		return out, err
 	})
-	switch e, _ := refused(err); {
+	switch e, _ := serverError(err); {
 	case e == errVerdict:
 		return j.capture()
 	case e != nil && (errors.Is(err, errNoSavepoint) || mixesCollations(e) || faultsValue(e)):
@@ -50,27 +50,27 @@ func (j *job) runForVerdict() (out result, reason rewrite.Reason, crossed bool, 
 	if err == nil {
 		out, err = j.withConditions(reply, j.first.Noise)
 	}
-	if fatal(err) != nil {
+	if ignoreServerError(err) != nil {
 		return out, reason, false, err
 	}
 	row, unread := j.row(mysqlrewrite.VerdictQuery)
 	if unread != nil && j.plan.Method == mysqlrewrite.Watch { // the statement stands, whatever became of the read
-		return out, reason, false, errors.Join(err, fatal(unread))
+		return out, reason, false, errors.Join(err, ignoreServerError(unread))
 	} else if unread != nil {
 		return out, reason, false, unread
 	}
 	verdict, crossed := j.plan.Verdict(row)
-	e, _ := refused(err)
+	e, _ := serverError(err)
 	return out, verdict.Reason, crossed && (e == nil || !transient(e)), err
 }
 
-// watch runs a statement as the app meant it, and reports what enforce would have refused.
-func (j *job) watch() (result, error) {
+// observe runs a statement as the app meant it, and reports what enforce would have refused.
+func (j *job) observe() (result, error) {
 	out, reason, crossed, err := j.runForVerdict()
 	if crossed {
 		j.wouldRefuse(reason)
 	}
-	if e, ok := refused(err); ok && (faultsText(e) || mixesCollations(e)) { // perhaps the guard's fault
+	if e, ok := serverError(err); ok && (faultsText(e) || mixesCollations(e)) { // perhaps the guard's fault
 		j.plan.Action, j.era = rewrite.Unverified, -1
 		return j.stream(&mysqlrewrite.Query{Text: j.statement.Text})
 	}
@@ -85,7 +85,7 @@ func (j *job) estimate() error {
 	} else if !found.complete {
 		j.plan.Action, j.era = rewrite.Unverified, -1
 	}
-	if e, ok := refused(err); ok && !transient(e) {
+	if e, ok := serverError(err); ok && !transient(e) {
 		return nil
 	}
 	return err

@@ -8,9 +8,9 @@ import (
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
 
-// An aftermath is what a statement left for SHOW WARNINGS and ROW_COUNT() to find.
+// savedDiagnostics are what a statement left for SHOW WARNINGS and ROW_COUNT() to find.
 // The proxy's own statements wipe that from the server, so the proxy answers in its place.
-type aftermath struct {
+type savedDiagnostics struct {
 	settings   *mysqlrewrite.Settings // nil if the server can answer
 	conditions [][]string             // level, code and message
 	noise      mysqlrewrite.Noise     // if set, the server still has the conditions, with these among them
@@ -28,7 +28,7 @@ func (s *conn) withConditions(reply *mysqlwire.Reply, noise mysqlrewrite.Noise) 
 	}
 	listed, err := s.exec(showWarnings)
 	if err != nil {
-		return out, fatal(err)
+		return out, ignoreServerError(err)
 	}
 	all := listed.Rows()
 	out.conditions = without(all, noise)
@@ -44,7 +44,7 @@ func without(conditions [][]string, noise mysqlrewrite.Noise) [][]string {
 func (j *job) hideNoise(warnings int, ok *mysqlwire.OK) {
 	if warnings > 0 {
 		counts := mysqlrewrite.Counts{Rows: int64(ok.Affected), Warnings: int64(ok.Warnings)}
-		j.aftermath = aftermath{settings: j.readUnder, noise: j.first.Noise, counts: counts}
+		j.saved = savedDiagnostics{settings: j.readUnder, noise: j.first.Noise, counts: counts}
 	}
 }
 
@@ -56,7 +56,7 @@ func (j *job) conclude(out result) {
 		if out.reply.HasRows() {
 			counts.Rows = -1
 		}
-		j.aftermath = aftermath{settings: j.lexing(), conditions: out.conditions, counts: counts}
+		j.saved = savedDiagnostics{settings: j.lexing(), conditions: out.conditions, counts: counts}
 	}
 }
 
@@ -68,18 +68,18 @@ func (s *conn) lexing() *mysqlrewrite.Settings {
 	return s.settings
 }
 
-// answerError gives the client an error that is a refusal, and returns any other.
+// answerError gives the client a server error, and returns any other.
 func (s *conn) answerError(err error) error {
-	e, ok := refused(err)
+	e, ok := serverError(err)
 	if !ok {
 		return err
 	}
 	s.relay.Fail(e)
-	s.aftermath = aftermath{}
+	s.saved = savedDiagnostics{}
 	if e == s.lastError {
 		return nil
 	}
-	s.aftermath = aftermath{
+	s.saved = savedDiagnostics{
 		settings: s.lexing(), conditions: [][]string{{"Error", strconv.Itoa(int(e.Code)), e.Message}},
 		counts: mysqlrewrite.Counts{Rows: -1, Warnings: 1, Errors: 1},
 	}
@@ -88,10 +88,10 @@ func (s *conn) answerError(err error) error {
 
 // inquire answers a text that lists the last statement's conditions. For any other it returns the text to run.
 func (s *conn) inquire(head, sql []byte) (run []byte, answered bool, err error) {
-	last := s.aftermath
+	last := s.saved
 	inquiry, offset, limit := mysqlrewrite.Inquire(sql, last.settings)
 	if inquiry == mysqlrewrite.NoInquiry {
-		s.aftermath = aftermath{}
+		s.saved = savedDiagnostics{}
 		if len(sql) < heavyText {
 			if counted := mysqlrewrite.WithCounts(sql, last.settings, last.counts); counted != nil {
 				return counted, false, nil
@@ -112,6 +112,6 @@ func (s *conn) inquire(head, sql []byte) (run []byte, answered bool, err error) 
 	rows = rows[min(offset, len(rows)):]
 	reply.SetRows(rows[:min(limit, len(rows))])
 	s.relay.Deliver(reply)
-	s.aftermath.counts.Rows = -1
+	s.saved.counts.Rows = -1
 	return nil, true, nil
 }
