@@ -29,6 +29,9 @@ func shownDefaults(t *testing.T, s section) map[string]string {
 			shown[given] = ""
 		}
 	}
+	if s.name == "limits" {
+		shown["memory"] = `"2GiB"` // It is less if the test runs in a small container.
+	}
 	return shown
 }
 
@@ -74,6 +77,8 @@ func TestTheExampleHasEveryKeyAndDefault(t *testing.T) {
 	text = regexp.MustCompile(`(?m)^# (\[|\w+ = )`).ReplaceAllString(text, "$1")
 	uncommented := parse(t, text)
 	equal(t, uncommented.fence, asShipped.fence)
+	equal(t, showSize(uncommented.Limits.Memory), "2GiB")
+	uncommented.Limits.Memory = defaultMemory()
 	equal(t, uncommented.Limits, asShipped.Limits)
 	equal(t, uncommented.Log, asShipped.Log)
 	for _, s := range sections {

@@ -84,6 +84,7 @@ statement_size = "1 GiB"
 expression_depth = 7
 prepared_statements = 8
 cache_size = "9MB"
+memory = "200MiB"
 [log]
 format = "json"
 level = "warn"
@@ -103,7 +104,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		Log:     Log{Format: LogJSON, Level: slog.LevelWarn, LinesPerSecond: 10},
 		Limits: Limits{
 			Connections: 1, LoginTimeout: 2 * time.Second, DrainTimeout: 3 * time.Minute, StartupPacket: 500,
-			StatementSize: 1 << 30, ExpressionDepth: 7, PreparedStatements: 8, CacheSize: 9 << 20,
+			StatementSize: 1 << 30, ExpressionDepth: 7, PreparedStatements: 8, CacheSize: 9 << 20, Memory: 200 << 20,
 		},
 		Tenant: TenantSources{Setting: "app.tenant_id", Variable: "tenant_id", Comment: "tenant"},
 		fence: Rule{
@@ -196,6 +197,7 @@ var faults = []struct{ text, want string }{
 	{minimal + "[tenant]\nvariable = '@@version'", "not a plain name"},
 	{minimal + "[limits]\nlogin_timeout = 30", `:8: login_timeout: "30" is not a time with a unit`},
 	{minimal + "[limits]\nstatement_size = '2GiB'", ":8: statement_size: 2GiB is not from 256B to 1GiB"},
+	{minimal + "[limits]\nmemory = 512", ":8: memory: 512 is not from 64KiB to"},
 	{minimal + "[limits]\nconnections = 0", "expected a whole number from 1 to"},
 	{minimal + "[metrics]\nlisten = '9187'", "neither host:port"},
 	{minimal + "[metrics]\nlisten = '127.0.0.1:6432'", ":8: listen: a [[listener]] has"},

@@ -107,9 +107,10 @@ type Limits struct {
 	CatalogTTL         time.Duration
 	StartupPacket      int
 	StatementSize      int
-	ExpressionDepth    int
+	ExpressionDepth    int // of the brackets in a PostgreSQL statement that needs a fence
 	PreparedStatements int // per connection, of those that the proxy must remember
 	CacheSize          int // per protocol, for parsed statement shapes
+	Memory             int // for the statements and held results of all connections together
 }
 
 // TenantSources names where a connection's tenant may come from. Each is empty when unused.

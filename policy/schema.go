@@ -2,15 +2,28 @@ package policy
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"time"
+
+	"github.com/fenceproxy/fenceproxy/internal/container"
 )
 
 const (
 	kib = 1 << 10
 	mib = 1 << 20
 	gib = 1 << 30
+
+	minMemory = 64 * kib
+	maxMemory = min(1024*gib, math.MaxInt)
 )
+
+// defaultMemory is 2 GiB, or half of what the process may use if that is less. The other half is
+// for connections, caches and garbage.
+func defaultMemory() int {
+	half := container.MemoryLimit() / 2 / mib * mib
+	return int(max(minMemory, min(half, 2*gib, maxMemory)))
+}
 
 func defaults() *Policy {
 	return &Policy{
@@ -157,10 +170,10 @@ func (l *Limits) fields() []field {
 		duration("catalog_ttl", &l.CatalogTTL, 0),
 		size("startup_packet", &l.StartupPacket, 256, 16*mib),
 		size("statement_size", &l.StatementSize, 256, gib),
-		// Deeper expressions could overflow the stack of PostgreSQL's parser, which no recover survives.
 		number("expression_depth", &l.ExpressionDepth, 1, 10_000),
 		number("prepared_statements", &l.PreparedStatements, 1, 10_000_000),
 		size("cache_size", &l.CacheSize, 0, gib),
+		size("memory", &l.Memory, minMemory, maxMemory),
 	}
 }
 

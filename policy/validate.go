@@ -28,6 +28,10 @@ func (r *reader) validate() {
 		r.validateTable(i)
 	}
 	r.validateFence()
+	// A statement_size above the memory is no fault: the lower of the two then bounds a statement.
+	if r.policy.Limits.Memory == 0 {
+		r.policy.Limits.Memory = defaultMemory()
+	}
 }
 
 // listensOn reports whether one of the first n listeners has the address. Port 0 is a new port each time.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fenceproxy/fenceproxy/internal/container"
 	"github.com/fenceproxy/fenceproxy/internal/proxy"
 )
 
@@ -53,6 +54,7 @@ func serve(ctx context.Context, opts proxy.Options) error {
 	defer signal.Stop(stops)
 	signal.Ignore(syscall.SIGPIPE) // a log collector that dies must not take the connections with it
 
+	container.LimitCollector()
 	p, err := proxy.Start(opts)
 	if err != nil {
 		return err
@@ -60,7 +62,8 @@ func serve(ctx context.Context, opts proxy.Options) error {
 	for serving := true; serving; {
 		select {
 		case <-reloads:
-			_ = p.Reload() // the proxy logs and counts a failure, and goes on
+			container.LimitCollector() // A running container can be resized.
+			_ = p.Reload()             // the proxy logs and counts a failure, and goes on
 		case <-stops:
 			serving = false
 		case <-ctx.Done():

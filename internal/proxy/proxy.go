@@ -85,7 +85,7 @@ func Start(opts Options) (*Proxy, error) {
 	if p.webListener != nil {
 		p.serveWeb()
 	}
-	p.log.Info("ready", "version", opts.Version, "mode", pol.Rule().Mode)
+	p.log.Info("ready", "version", opts.Version, "mode", pol.Rule().Mode, "memory_bytes", pol.Limits.Memory)
 	return p, nil
 }
 

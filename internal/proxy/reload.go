@@ -22,7 +22,8 @@ func (p *Proxy) Reload() error {
 		p.log.Error("reload failed; the old policy stays in force", "error", err.Error())
 		return err
 	}
-	p.log.Info("policy reloaded", "mode", p.policy.Load().Rule().Mode)
+	current := p.policy.Load()
+	p.log.Info("policy reloaded", "mode", current.Rule().Mode, "memory_bytes", current.Limits.Memory)
 	return nil
 }
 
