@@ -1,15 +1,8 @@
-// Package tenant works out who a connection speaks for.
+// Package tenant works out who a statement speaks for. Every source of a tenant,
+// and which outranks which, is here. A dialect only finds a statement's comments.
 package tenant
 
-import (
-	"bytes"
-	"errors"
-	"net/url"
-	"strings"
-	"unicode/utf8"
-
-	"github.com/fenceproxy/fenceproxy/policy"
-)
+import "github.com/fenceproxy/fenceproxy/policy"
 
 // A Tenant is a connection's tenant for one statement. The zero value is no tenant.
 // At most one field is set.
@@ -38,38 +31,4 @@ func Of(role policy.Role, comment, variable string) Tenant {
 		return Tenant{Value: comment}
 	}
 	return Tenant{Variable: variable}
-}
-
-var errMalformed = errors.New("the tenant in its comment is not URL-encoded UTF-8 text")
-
-// FromComment returns the value of key in the body of a sqlcommenter comment,
-// such as route='%2Fsync',tenant='bolt'. It is empty if the key is not there.
-func FromComment(body []byte, key string) (string, error) {
-	for len(body) > 0 {
-		name, rest, ok := bytes.Cut(body, []byte("='"))
-		if !ok {
-			break
-		}
-		value, rest, closed := cutQuoted(rest)
-		if string(bytes.Trim(name, ", \t\r\n")) == key {
-			// sqlcommenter libraries write a space as %20, so a plus sign is itself.
-			text, err := url.PathUnescape(value)
-			if !closed || err != nil || !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-				return "", errMalformed
-			}
-			return text, nil
-		}
-		body = rest
-	}
-	return "", nil
-}
-
-// cutQuoted splits text at the first quote that no backslash escapes.
-func cutQuoted(text []byte) (value string, rest []byte, closed bool) {
-	for i, c := range text {
-		if c == '\'' && (i == 0 || text[i-1] != '\\') {
-			return strings.ReplaceAll(string(text[:i]), `\'`, `'`), text[i+1:], true
-		}
-	}
-	return "", nil, false
 }
