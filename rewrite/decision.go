@@ -1,6 +1,3 @@
-// Package rewrite holds what the SQL dialects share: the decision about a
-// table, and the outcomes that a statement can have. Each dialect has a package
-// below this one. None of them does I/O.
 package rewrite
 
 import (
@@ -62,6 +59,8 @@ func (d *Decision) Keeps(column string, autoNumbered bool) bool {
 
 // Action picks what to do with a statement on a fenced table, given the
 // strategies that can fence it. At least one of them must.
+//
+// Deprecated: Binding.Decide picks the action, and also knows whether any check is needed.
 func (d *Decision) Action(canInline, canVerify bool) Action {
 	switch {
 	case d.Rule.Mode == policy.Observe && canVerify:

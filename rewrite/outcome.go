@@ -3,6 +3,8 @@ package rewrite
 import (
 	"crypto/rand"
 	"fmt"
+
+	"github.com/fenceproxy/fenceproxy/policy"
 )
 
 // An Action is what the proxy does with one upsert.
@@ -25,6 +27,43 @@ var actionNames = [...]string{
 }
 
 func (a Action) String() string { return actionNames[a] }
+
+// An Outcome is what the DBA is told of one write each time that it runs.
+type Outcome struct {
+	Kind   Kind
+	Action Action
+	// Table is the stored table's name, and empty if that is unknown.
+	Table string
+	// Rejection says why the write cannot be fenced, whatever Action makes of that.
+	Rejection *Rejection
+	// Kept names the insert-only columns that the write would have changed.
+	Kept []string
+	// Observing is set if the table's rule changes nothing and only reports.
+	Observing bool
+}
+
+// OpaqueOutcome is the outcome of an upsert that cannot be fenced, and whose table is unknown.
+func OpaqueOutcome(p *policy.Policy, why *Rejection) Outcome {
+	action := OpaqueAnywhere(p)
+	if action == Unfenced {
+		return Outcome{}
+	}
+	return Outcome{Action: action, Table: why.Table, Rejection: why}
+}
+
+// Counted reports whether the metrics count the write as an upsert. An UPDATE
+// or a DELETE counts only where the fence that the policy asks for is not on it.
+func (o Outcome) Counted() bool {
+	return o.Kind.isUpsert() || o.Action >= Unverified
+}
+
+// WithoutVerdict is the outcome of a run whose verdict could not be had.
+func (o Outcome) WithoutVerdict() Outcome {
+	if o.Action == Verified || o.Action == Observed {
+		o.Action = Unverified
+	}
+	return o
+}
 
 // A Reason says why a row was out of an upsert's reach. It goes to the DBA, never to the client.
 type Reason uint8

@@ -38,6 +38,32 @@ const (
 	Session Stage = "session"
 )
 
+// A Source can say where a statement came from. It is asked only for a log line, since removing a statement's values takes time.
+type Source interface{ Origin() Origin }
+
+// Origin makes an Origin its own Source.
+func (o Origin) Origin() Origin { return o }
+
+// Outcome reports one run of a write, or its rejection.
+func (r *Reporter) Outcome(from Source, outcome rewrite.Outcome) {
+	switch {
+	case outcome.Rejection != nil:
+		r.Opaque(from.Origin(), outcome.Rejection, outcome.Action)
+	case outcome.Counted():
+		r.Upsert(outcome.Action)
+	}
+	if outcome.Observing && len(outcome.Kept) > 0 {
+		r.WouldKeep(from.Origin(), outcome.Table, outcome.Kept)
+	}
+}
+
+// Bound notes a table that a session has looked up. If it is fenced, its counters start at zero.
+func (r *Reporter) Bound(b *rewrite.Binding) {
+	if b.Fenced() {
+		r.Table(b.Table.Names[0].Name, b.Decision.Rule.Mode)
+	}
+}
+
 // Upsert counts one run of an upsert. One that cannot be fenced goes to Opaque instead.
 func (r *Reporter) Upsert(action rewrite.Action) { r.upserts[action].Inc() }
 
