@@ -32,12 +32,7 @@ const (
 
 func eachServer(t *testing.T, test func(*testing.T, *testbed.Server)) {
 	t.Helper()
-	for _, flavor := range []testbed.Flavor{testbed.MariaDB, testbed.MySQL} {
-		t.Run(string(flavor), func(t *testing.T) {
-			t.Parallel()
-			test(t, testbed.Shared(t, flavor))
-		})
-	}
+	testbed.OnEach(t, policy.MySQL, test)
 }
 
 func startProxy(t testing.TB, text string) *testbed.Proxy {

@@ -18,14 +18,16 @@ import (
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
+// emptyFixture empties the database. It keeps one table with no tenant, which a pipeline writes to around its statement.
+const emptyFixture = `DROP SCHEMA IF EXISTS public, side CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC;
+CREATE TABLE tags (name text PRIMARY KEY, uses int); INSERT INTO tags VALUES ('go', 1); GRANT ALL ON tags TO PUBLIC`
+
 // fixture is what every database starts with. The caller is the tenant "us".
-const fixture = `DROP SCHEMA IF EXISTS public, side CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC;
+const fixture = emptyFixture + `;
 CREATE TABLE docs (id serial PRIMARY KEY, org_id text, slug text UNIQUE, body text, rev int NOT NULL DEFAULT 0,
 	created_at date NOT NULL DEFAULT '2021-03-04');
 ALTER SEQUENCE docs_id_seq RESTART 500;
-INSERT INTO docs (id, org_id, slug, body) VALUES (1, 'them', 'theirs', 'private'), (2, 'us', 'ours', 'old'), (3, NULL, 'nobodys', 'shared');
-CREATE TABLE tags (name text PRIMARY KEY, uses int); INSERT INTO tags VALUES ('go', 1);
-GRANT ALL ON tags TO PUBLIC`
+INSERT INTO docs (id, org_id, slug, body) VALUES (1, 'them', 'theirs', 'private'), (2, 'us', 'ours', 'old'), (3, NULL, 'nobodys', 'shared')`
 
 const (
 	steal  = "INSERT INTO docs (id, org_id, slug, body) VALUES (7, 'us', 'theirs', 'new') ON CONFLICT (slug) DO UPDATE SET body = excluded.body"
@@ -34,7 +36,6 @@ const (
 )
 
 var (
-	flavors    = []testbed.Flavor{testbed.Postgres15, testbed.Postgres18}
 	strategies = []string{"inline", "verify"}
 	roles      sync.Map // of *testbed.Server to *sync.Once
 )
@@ -63,12 +64,7 @@ func newBed(t testing.TB, server *testbed.Server) *bed {
 // onEach runs a test on each server version, side by side.
 func onEach(t *testing.T, test func(*testing.T, *bed)) {
 	t.Parallel()
-	for _, flavor := range flavors {
-		t.Run(string(flavor), func(t *testing.T) {
-			t.Parallel()
-			test(t, newBed(t, testbed.Shared(t, flavor)))
-		})
-	}
+	testbed.OnEach(t, policy.Postgres, func(t *testing.T, server *testbed.Server) { test(t, newBed(t, server)) })
 }
 
 // onOne runs a test that does not depend on the server's version.
@@ -83,7 +79,18 @@ func policyText(listener, more string) string {
 }
 
 func startProxy(t testing.TB, listener, more string) *testbed.Proxy {
-	return testbed.StartProxy(t, policyText(listener, more), testbed.Handlers{policy.Postgres: pgsession.New()})
+	return startProxyFrom(t, policyText(listener, more))
+}
+
+func startProxyFrom(t testing.TB, text string) *testbed.Proxy {
+	return testbed.StartProxy(t, text, testbed.Handlers{policy.Postgres: pgsession.New()})
+}
+
+// in returns the same bed for use in a subtest.
+func (b *bed) in(t testing.TB) *bed {
+	copied := *b
+	copied.t = t
+	return &copied
 }
 
 func (b *bed) proxy(more string) *testbed.Proxy { return startProxy(b.t, b.server.Listener(), more) }

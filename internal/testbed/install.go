@@ -15,25 +15,14 @@ import (
 // ErrMissing marks a program that is not on the machine and could not be installed.
 var ErrMissing = errors.New("not installed")
 
-var packages = map[Flavor]struct {
-	server     string
-	apt, conda []string
-	prefix     string // where in the cache the conda packages go
-}{
-	Postgres15: {server: "postgres", apt: []string{"postgresql"}},
-	Postgres18: {server: "postgres", conda: []string{"postgresql=18"}, prefix: "postgresql-18"},
-	MariaDB:    {server: "mariadbd", apt: []string{"mariadb-server", "mariadb-client"}},
-	MySQL:      {server: "mysqld", conda: []string{"mysql-server=8.4", "mysql-client=8.4"}, prefix: "mysql-8.4"},
-}
-
 // install returns the directory that holds the flavor's server.
 func install(flavor Flavor) (string, error) {
-	pkg, ok := packages[flavor]
-	if !ok {
+	pkg := flavor.source()
+	if pkg.flavor == "" {
 		return "", fmt.Errorf("unknown flavor %q", flavor)
 	}
 	if pkg.conda == nil {
-		server, err := Program(pkg.server, pkg.apt...)
+		server, err := Program(pkg.program(), pkg.apt...)
 		return filepath.Dir(server), err
 	}
 	prefix, err := cached(pkg.prefix, func(dir string) error {

@@ -3,6 +3,8 @@ package testbed
 import (
 	"fmt"
 	"os/exec"
+	"path/filepath"
+	"slices"
 )
 
 func (s *Server) mysqlInit(data string) (*exec.Cmd, error) {
@@ -10,8 +12,30 @@ func (s *Server) mysqlInit(data string) (*exec.Cmd, error) {
 		return exec.Command(s.Tool("mariadb-install-db"), "--no-defaults", "--datadir="+data,
 			"--skip-test-db", "--skip-name-resolve", "--innodb-log-file-size=16M"), nil
 	}
-	return exec.Command(s.Tool("mysqld"), "--no-defaults", "--datadir="+data, "--initialize-insecure",
-		"--innodb-redo-log-capacity=16M", "--innodb-doublewrite=OFF"), nil
+	settings := append(s.mysqlReleaseSettings(), "datadir="+data, "initialize-insecure", "innodb-doublewrite=OFF")
+	return s.mysqld(settings), nil
+}
+
+// mysqlReleaseSettings returns the settings that differ from one release to another.
+func (s *Server) mysqlReleaseSettings() []string {
+	switch {
+	case s.Release.Is("mariadb"):
+		return []string{"innodb-log-file-size=16M"}
+	case s.Release.Is("mysql<8"):
+		// conda-forge's build does not find its own error messages.
+		return []string{"innodb-log-file-size=16M", "lc-messages-dir=" + filepath.Join(s.bin, "..", "share", "mysql")}
+	case s.Release.Is("mysql>=8.4<9"):
+		return []string{"innodb-redo-log-capacity=64M", "loose-mysqlx=OFF", "loose-mysql-native-password=ON"}
+	}
+	return []string{"innodb-redo-log-capacity=64M", "loose-mysqlx=OFF"}
+}
+
+func (s *Server) mysqld(settings []string) *exec.Cmd {
+	cmd := exec.Command(s.Tool(s.Flavor.source().program()), "--no-defaults")
+	for _, setting := range settings {
+		cmd.Args = append(cmd.Args, "--"+setting)
+	}
+	return cmd
 }
 
 func (s *Server) mysqlCommand() (*exec.Cmd, error) {
@@ -24,15 +48,7 @@ func (s *Server) mysqlCommand() (*exec.Cmd, error) {
 		"skip-log-bin", "performance-schema=OFF", "character-set-server=utf8mb4",
 		"max-connections=300", "max-allowed-packet=256M", "local-infile=ON",
 	}
-	if s.Flavor == MariaDB {
-		settings = append(settings, "innodb-log-file-size=16M")
-	} else {
-		settings = append(settings, "innodb-redo-log-capacity=64M", "mysqlx=OFF", "mysql-native-password=ON")
-	}
-	cmd := exec.Command(s.Tool(packages[s.Flavor].server), "--no-defaults")
-	for _, setting := range append(settings, s.opts.Settings...) {
-		cmd.Args = append(cmd.Args, "--"+setting)
-	}
+	cmd := s.mysqld(slices.Concat(settings, s.mysqlReleaseSettings(), s.opts.Settings))
 	return cmd, writeFile(s.path("init.sql"), fmt.Sprintf(`DROP USER IF EXISTS 'root'@'localhost';
 CREATE USER IF NOT EXISTS '%[1]s'@'%%' IDENTIFIED BY '%[2]s';
 GRANT ALL ON *.* TO '%[1]s'@'%%' WITH GRANT OPTION;

@@ -19,7 +19,10 @@ func (s *Server) postgresCommand() (*exec.Cmd, error) {
 	settings := []string{
 		"listen_addresses=127.0.0.1", "port=" + s.port(), "unix_socket_directories=" + s.dir, "hba_file=" + s.path("hba.conf"),
 		"ssl=on", "ssl_cert_file=" + s.Certs.Cert, "ssl_key_file=" + s.Certs.Key, "ssl_ca_file=" + s.Certs.CA,
-		"fsync=off", "full_page_writes=off", "max_connections=300", "jit=off", "timezone=UTC",
+		"fsync=off", "full_page_writes=off", "max_connections=300", "timezone=UTC",
+	}
+	if s.Release.Is("postgres>=11") {
+		settings = append(settings, "jit=off")
 	}
 	cmd := exec.Command(s.Tool("postgres"), "-D", s.path("data"))
 	for _, setting := range append(settings, s.opts.Settings...) {

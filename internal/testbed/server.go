@@ -31,10 +31,11 @@ type Options struct {
 
 // A Server is a running database server with no fsync. It offers TLS, and does not require it.
 type Server struct {
-	Flavor Flavor
-	Addr   string // 127.0.0.1:port
-	Socket string // the path of its Unix socket
-	Certs  Certs  // its own, and good for a proxy on this machine too
+	Flavor  Flavor
+	Release Release
+	Addr    string // 127.0.0.1:port
+	Socket  string // the path of its Unix socket
+	Certs   Certs  // its own, and good for a proxy on this machine too
 
 	bin     string // the directory of its client tools
 	dir     string
@@ -61,7 +62,11 @@ func Start(flavor Flavor, opts Options) (*Server, error) {
 	return s, nil
 }
 
-func (s *Server) setUp() (err error) {
+func (s *Server) setUp() error {
+	var err error
+	if s.Release, err = s.readRelease(); err != nil {
+		return err
+	}
 	if s.Certs, err = NewCerts(s.dir); err != nil {
 		return err
 	}
@@ -77,6 +82,18 @@ func (s *Server) setUp() (err error) {
 		}
 	}
 	return err
+}
+
+// readRelease asks the server's program for its version, which its settings depend on.
+func (s *Server) readRelease() (Release, error) {
+	source := s.Flavor.source()
+	program := s.Tool(source.program())
+	output, err := exec.Command(program, "--version").Output()
+	if err != nil {
+		return Release{}, fmt.Errorf("%s --version: %w", program, err)
+	}
+	// MySQL starts its answer with the program's path, which may have digits of its own.
+	return Release{source.product, parseVersion(strings.TrimPrefix(string(output), program))}, nil
 }
 
 // Restart starts the server again on the same addresses and data, killing it first if it runs.
@@ -168,7 +185,7 @@ func (s *Server) createData() error {
 	if s.Flavor.Protocol() == policy.Postgres {
 		initialize = s.postgresInit
 	}
-	program, err := os.Stat(s.Tool(packages[s.Flavor].server))
+	program, err := os.Stat(s.Tool(s.Flavor.source().program()))
 	if err != nil {
 		return err
 	}

@@ -22,8 +22,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-
-	"github.com/fenceproxy/fenceproxy/policy"
 )
 
 // Every server has this superuser, who needs the password on TCP and on the Unix socket.
@@ -31,26 +29,6 @@ const (
 	User     = "app"
 	Password = "app"
 )
-
-// A Flavor is a kind and version of server.
-type Flavor string
-
-// The flavors. Postgres15 and MariaDB are the system's packages: 15 and 10.11
-// on Debian 12, and elsewhere whichever version the system has.
-const (
-	Postgres15 Flavor = "postgres15"
-	Postgres18 Flavor = "postgres18"
-	MariaDB    Flavor = "mariadb"
-	MySQL      Flavor = "mysql8"
-)
-
-// Protocol returns the protocol that the flavor speaks.
-func (f Flavor) Protocol() policy.Protocol {
-	if f == MariaDB || f == MySQL {
-		return policy.MySQL
-	}
-	return policy.Postgres
-}
 
 // Need ends the test if err is not nil: with a skip where a program is missing
 // and CI is not set, and otherwise with a failure.
