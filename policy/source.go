@@ -2,13 +2,15 @@ package policy
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"sort"
-	"unicode/utf16"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/BurntSushi/toml"
+
+	"github.com/fenceproxy/fenceproxy/internal/textfile"
 )
 
 // A source is the text of a policy file, in UTF-8 with LF line ends.
@@ -17,35 +19,15 @@ type source struct {
 	text []byte
 }
 
-func newSource(name string, text []byte) (*source, error) {
-	s := &source{name: name}
-	if order := utf16Order(text); order != nil {
-		if len(text)%2 != 0 {
-			return nil, s.errorAt(0, "the file looks like UTF-16 and ends in half a character; save it as UTF-8")
-		}
-		units := make([]uint16, len(text)/2)
-		for i := range units {
-			units[i] = order.Uint16(text[2*i:])
-		}
-		text = []byte(string(utf16.Decode(units)))
-	}
-	text = bytes.TrimLeft(text, "\ufeff")
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	s.text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
-	return s, nil
-}
+// lineEnds also applies inside a multi-line string, so a value does not depend on the editor.
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// utf16Order recognises UTF-16 by its byte order mark, or by the zero half of a first ASCII character.
-func utf16Order(text []byte) binary.ByteOrder {
-	switch {
-	case len(text) < 2:
-		return nil
-	case text[0] == 0xff && text[1] == 0xfe, text[0] != 0 && text[1] == 0:
-		return binary.LittleEndian
-	case text[0] == 0xfe && text[1] == 0xff, text[0] == 0 && text[1] != 0:
-		return binary.BigEndian
+func newSource(name string, file []byte) (*source, error) {
+	text, err := textfile.Decode(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return nil
+	return &source{name: name, text: []byte(lineEnds.Replace(string(text)))}, nil
 }
 
 func (s *source) errorAt(line int, message string) error {
@@ -61,19 +43,28 @@ func (s *source) syntaxError(err error) error {
 		return s.errorAt(0, err.Error())
 	}
 	line, message := parseErr.Position.Line, parseErr.Message
-	if lines := bytes.Split(s.text, []byte("\n")); 0 < line && line <= len(lines) {
-		switch text := lines[line-1]; {
-		case bytes.ContainsAny(text, "“”‘’"):
-			message += `; the line has curly quotes, where TOML needs straight ones (")`
-		case bytes.HasPrefix(text, []byte("```")):
-			message += "; remove the Markdown fence around the policy"
-		case bytes.ContainsRune(text, '\u00a0'):
-			message += "; the line has a no-break space, where TOML needs a plain one"
-		case bytes.Contains(text, []byte("=")) && !bytes.ContainsAny(text, `"'`):
-			message += `; text goes in quotes, as in mode = "enforce"`
-		}
+	lines := strings.Split(string(s.text), "\n")
+	if 0 < line && line <= len(lines) {
+		message += syntaxHint(lines[line-1])
 	}
 	return s.errorAt(line, message)
+}
+
+// syntaxHint names the likely cause of a syntax error on a line, if it is a common one.
+func syntaxHint(line string) string {
+	switch {
+	case strings.ContainsRune(line, utf8.RuneError) || strings.ContainsRune(line, 0):
+		return "; the line has bytes that are not text, so save the file as UTF-8"
+	case strings.ContainsAny(line, "“”‘’"):
+		return `; the line has curly quotes, where TOML needs straight ones (")`
+	case strings.HasPrefix(line, "```"):
+		return "; remove the Markdown fence around the policy"
+	case strings.ContainsRune(line, '\u00a0'):
+		return "; the line has a no-break space, where TOML needs a plain one"
+	case strings.Contains(line, "=") && !strings.ContainsAny(line, `"'`):
+		return `; text goes in quotes, as in mode = "enforce"`
+	}
+	return ""
 }
 
 // lineOf returns the line on which a place starts, or 0 for the whole file.

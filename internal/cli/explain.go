@@ -11,11 +11,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/fenceproxy/fenceproxy/internal/dbconn"
 	"github.com/fenceproxy/fenceproxy/internal/explain"
+	"github.com/fenceproxy/fenceproxy/internal/textfile"
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
@@ -105,11 +104,15 @@ func readSQL(stdin io.Reader, file string, args []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	sql, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(text))
-	if sql = strings.TrimSpace(sql); sql == "" && err == nil {
-		err = errors.New("there is no SQL to explain")
+	text, err = textfile.Decode(text)
+	if err != nil {
+		return "", err
 	}
-	return sql, err
+	sql := strings.TrimSpace(string(text))
+	if sql == "" {
+		return "", errors.New("there is no SQL to explain")
+	}
+	return sql, nil
 }
 
 func printExplanations(w io.Writer, statements []explain.Statement) {
