@@ -142,3 +142,32 @@ func TestOnlyAnUnusualEndingIsLogged(t *testing.T) {
 	f.Ended(Origin{}, errors.New("bad packet"))
 	f.wantLines(t, 2, "level=INFO")
 }
+
+// A countedSource counts how often its origin is worked out.
+type countedSource int
+
+func (s *countedSource) Origin() Origin {
+	*s++
+	return Origin{Login: "app"}
+}
+
+func TestAnOutcomeIsCountedAndLoggedByWhatItIs(t *testing.T) {
+	f := newFixture(100)
+	var asked countedSource
+	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Inlined, Table: "notes", Kept: []string{"id"}})
+	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Inlined, Table: "notes", Kind: rewrite.Update})
+	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Verified, Table: "notes"}.WithoutVerdict())
+	if asked != 0 {
+		t.Errorf("the origin was worked out %d times for no log line", asked)
+	}
+	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Observed, Table: "notes", Kept: []string{"id"}, Observing: true})
+	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Rejected, Rejection: &rewrite.Rejection{Cause: rewrite.Form}})
+
+	for _, action := range []string{"inline", "unverified", "observed", "rejected"} {
+		wantCount(t, 1, f.hub.upserts, action)
+	}
+	wantCount(t, 1, f.hub.wouldKeep, "notes")
+	wantCount(t, 1, f.hub.rejections, "form")
+	f.wantLines(t, 1, "columns would be kept")
+	f.wantLines(t, 1, "statement rejected")
+}
