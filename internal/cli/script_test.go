@@ -99,7 +99,14 @@ func sendSignal(ts *testscript.TestScript, _ bool, args []string) {
 
 // await PATH TEXT waits until that page of the metrics listener holds the text.
 // await connection opens a client's connection, which stays silent until the script ends.
+// await reader FIFO waits until a program has opened the FIFO, and then stays silent too.
 func await(ts *testscript.TestScript, _ bool, args []string) {
+	if args[0] == "reader" {
+		fifo, err := os.OpenFile(ts.MkAbs(args[1]), os.O_WRONLY, 0)
+		ts.Check(err)
+		ts.Defer(func() { fifo.Close() })
+		return
+	}
 	if args[0] == "connection" {
 		conn, err := net.Dial("tcp", ts.Getenv("LISTEN"))
 		ts.Check(err)

@@ -55,22 +55,50 @@ func serve(ctx context.Context, opts proxy.Options) error {
 	signal.Ignore(syscall.SIGPIPE) // a log collector that dies must not take the connections with it
 
 	container.LimitCollector()
-	p, err := proxy.Start(opts)
-	if err != nil {
-		return err
+
+	// The start and a reload read files and resolve names, which can hang. Each has a goroutine of
+	// its own, so that this one always answers a signal to stop.
+	var p *proxy.Proxy
+	started := make(chan error, 1)
+	go func() {
+		var err error
+		p, err = proxy.Start(opts)
+		started <- err
+	}()
+	select {
+	case err := <-started:
+		if err != nil {
+			return err
+		}
+	case <-stops:
+		return nil // The process exits, and takes the unfinished start with it.
 	}
-	for serving := true; serving; {
+
+	serving, stopServing := context.WithCancel(ctx)
+	go reloadAtEachSignal(serving, p, reloads)
+	select {
+	case <-stops:
+	case <-ctx.Done():
+	}
+	stopServing()
+	drain(ctx, p, stops)
+	return nil
+}
+
+func reloadAtEachSignal(ctx context.Context, p *proxy.Proxy, reloads <-chan os.Signal) {
+	for {
 		select {
 		case <-reloads:
 			container.LimitCollector() // A running container can be resized.
-			_ = p.Reload()             // the proxy logs and counts a failure, and goes on
-		case <-stops:
-			serving = false
+			_ = p.Reload()             // The proxy logs and counts a failure, and goes on.
 		case <-ctx.Done():
-			serving = false
+			return
 		}
 	}
+}
 
+// drain cuts off the remaining clients at a second signal.
+func drain(ctx context.Context, p *proxy.Proxy, stops <-chan os.Signal) {
 	patience, cutOff := context.WithCancel(context.WithoutCancel(ctx))
 	defer cutOff()
 	go func() {
@@ -81,7 +109,6 @@ func serve(ctx context.Context, opts proxy.Options) error {
 		}
 	}()
 	p.Drain(patience)
-	return nil
 }
 
 func serveProfiles(address string) (stop func(), err error) {

@@ -19,6 +19,8 @@ type metrics struct {
 
 	reloads, failedReloads           prometheus.Counter
 	lastReloadOK, loadedAt, draining prometheus.Gauge
+
+	lostLines prometheus.Counter
 }
 
 type protocolMetrics struct {
@@ -30,8 +32,8 @@ func newMetrics(version string) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	factory := promauto.With(registry)
-	counter := func(name, help, label string) *prometheus.CounterVec {
-		return factory.NewCounterVec(prometheus.CounterOpts{Name: "fenceproxy_" + name + "_total", Help: help}, []string{label})
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return factory.NewCounterVec(prometheus.CounterOpts{Name: "fenceproxy_" + name + "_total", Help: help}, labels)
 	}
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
 		return factory.NewGaugeVec(prometheus.GaugeOpts{Name: "fenceproxy_" + name, Help: help}, labels)
@@ -50,6 +52,7 @@ func newMetrics(version string) *metrics {
 		lastReloadOK:  gauge("last_reload_successful", "0 while the policy in force is older than a file that failed to load.").WithLabelValues(),
 		loadedAt:      gauge("policy_loaded_timestamp_seconds", "When the policy in force was loaded.").WithLabelValues(),
 		draining:      gauge("draining", "1 once the proxy is shutting down.").WithLabelValues(),
+		lostLines:     counter("log_lines_lost", "Log lines that standard error was too slow for, or failed to take.").WithLabelValues(),
 	}
 	m.lastReloadOK.Set(1)
 	m.loadedAt.SetToCurrentTime()

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -21,22 +22,27 @@ import (
 	"github.com/fenceproxy/fenceproxy/wire"
 )
 
+// lastLinesTimeout is how long a standard error that is blocked can delay the exit.
+const lastLinesTimeout = time.Second
+
 // Options is what a proxy is made from.
 type Options struct {
 	// Load returns the policy, at the start and at each reload.
 	Load     func() (*policy.Policy, error)
 	Handlers map[policy.Protocol]session.Handler
-	Log      io.Writer
-	Version  string
+	// Log gets the log's lines from a goroutine of their own, so it may block.
+	Log     io.Writer
+	Version string
 }
 
 // A Proxy serves the listeners of a policy, from Start until Drain.
 type Proxy struct {
-	load    func() (*policy.Policy, error)
-	policy  atomic.Pointer[policy.Policy]
-	log     *slog.Logger
-	metrics *metrics
-	driver  wire.Driver
+	load     func() (*policy.Policy, error)
+	policy   atomic.Pointer[policy.Policy]
+	log      *slog.Logger
+	logQueue *logQueue
+	metrics  *metrics
+	driver   wire.Driver
 
 	listeners   []*listener
 	accepting   sync.WaitGroup
@@ -65,7 +71,12 @@ func Start(opts Options) (*Proxy, error) {
 	}
 	p := &Proxy{load: opts.Load, metrics: newMetrics(opts.Version), draining: make(chan struct{})}
 	p.policy.Store(pol)
-	p.log = slog.New(newLogHandler(opts.Log, func() policy.Log { return p.policy.Load().Log }))
+	p.logQueue = &logQueue{
+		out:        opts.Log,
+		lostTotal:  p.metrics.lostLines,
+		reportLost: func(count int) { p.log.Error("log lines lost", "count", count) },
+	}
+	p.log = slog.New(newLogHandler(p.logQueue, func() policy.Log { return p.policy.Load().Log }))
 	if err = p.open(endpoints, opts.Handlers); err == nil {
 		p.driver, err = wire.NewDriver()
 	}
@@ -140,6 +151,9 @@ func (p *Proxy) MetricsAddr() string {
 // Metrics returns what /metrics serves.
 func (p *Proxy) Metrics() prometheus.Gatherer { return p.metrics.registry }
 
+// FlushLog waits until the log's writer has taken all lines, or for the timeout.
+func (p *Proxy) FlushLog(timeout time.Duration) { p.logQueue.flush(timeout) }
+
 // Drain stops accepting, asks each client's session to end at its next
 // transaction boundary, and returns when all have ended. Those that are left
 // after limits.drain_timeout, or when ctx ends, are cut off.
@@ -175,4 +189,5 @@ func (p *Proxy) drain(ctx context.Context) {
 		_ = p.web.Close()
 	}
 	p.log.Info("stopped")
+	p.FlushLog(lastLinesTimeout)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/fenceproxy/fenceproxy/internal/proxy"
 	"github.com/fenceproxy/fenceproxy/internal/session"
@@ -65,7 +66,10 @@ func (p *Proxy) Reload(text string) error {
 func (p *Proxy) Drain() { p.proxy.Drain(p.t.Context()) }
 
 // Log returns what the proxy has logged.
-func (p *Proxy) Log() string { return p.log.String() }
+func (p *Proxy) Log() string {
+	p.proxy.FlushLog(time.Minute)
+	return p.log.String()
+}
 
 // Metric sums the series of a metric that have all the labels, each given as
 // name=value. It is 0 if there are none. A histogram gives its count.
