@@ -163,4 +163,4 @@ func readRows(rows *sql.Rows, err error) (string, error) {
 	return strings.Join(lines, "; "), rows.Err()
 }
 
-func (b *bed) isMariaDB() bool { return b.server.Flavor == testbed.MariaDB }
+func (b *bed) isMariaDB() bool { return b.server.Release.Is("mariadb") }

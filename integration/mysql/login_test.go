@@ -44,8 +44,13 @@ func TestLoginsUnderEveryPairOfLegs(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
 		b := newBed(t, server, "")
 		plugins := []string{"WITH caching_sha2_password", "WITH sha256_password", "WITH mysql_native_password"}
-		if b.isMariaDB() {
+		switch {
+		case b.isMariaDB():
 			plugins = []string{""}
+		case server.Release.Is("mysql<8"):
+			plugins = plugins[1:]
+		case server.Release.Is("mysql>=9"):
+			plugins = plugins[:2]
 		}
 		users := 0
 		for _, far := range []string{"plain", "tls", "socket"} {

@@ -30,6 +30,9 @@ var le = binary.LittleEndian
 
 // nativeUser creates a login with mysql_native_password, whose password is its name, and all rights on the bed's database.
 func (b *bed) nativeUser(name string) string {
+	if b.server.Release.Is("mysql>=9") {
+		b.Skip("MySQL 9 has no mysql_native_password")
+	}
 	name += "_" + b.database
 	with := "WITH mysql_native_password "
 	if b.isMariaDB() {

@@ -41,10 +41,17 @@ func TestPgbench(t *testing.T) {
 func TestDumpAndRestore(t *testing.T) {
 	onEach(t, func(t *testing.T, b *bed) {
 		b.exec(`INSERT INTO docs (org_id, slug, body) SELECT 'us', n, E'\\ '' ż\n' || n FROM generate_series(1, 500) n;
-			CREATE FUNCTION f() RETURNS void BEGIN ATOMIC ` + mend + `; END; SELECT lo_from_bytea(0, 'large')`)
+			SELECT lo_from_bytea(0, 'large')`)
+		if b.server.Release.Is("postgres>=14") {
+			b.exec("CREATE FUNCTION f() RETURNS void BEGIN ATOMIC " + mend + "; END")
+		}
+		inserts := []string{"-Fc", "--inserts"}
+		if b.server.Release.Is("postgres>=12") {
+			inserts = append(inserts, "--rows-per-insert=100", "--on-conflict-do-nothing")
+		}
 		proxy, copied := b.proxy(""), newBed(t, b.server)
 		file := filepath.Join(t.TempDir(), "dump")
-		for _, format := range [][]string{{"-Fc"}, {"-Fc", "--inserts", "--rows-per-insert=100", "--on-conflict-do-nothing"}} {
+		for _, format := range [][]string{{"-Fc"}, inserts} {
 			b.mustRun("pg_dump", append(format, "-f", file, b.dsn(proxy.Addr))...)
 			b.mustRun("pg_restore", "--clean", "--if-exists", "--exit-on-error", "-d", copied.dsn(proxy.Addr), file)
 			if copied.dump() != b.dump() || copied.value("SELECT lo_get(oid) FROM pg_largeobject_metadata") != `\x6c61726765` {

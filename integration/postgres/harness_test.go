@@ -52,7 +52,9 @@ func newBed(t testing.TB, server *testbed.Server) *bed {
 	once, _ := roles.LoadOrStore(server, new(sync.Once))
 	once.(*sync.Once).Do(func() {
 		// A password with few iterations keeps thousands of logins cheap, where the server allows it.
-		_ = server.Exec("", "SET scram_iterations = 1", "ALTER ROLE app PASSWORD 'app'")
+		if server.Release.Is("postgres>=16") {
+			check(t, server.Exec("", "SET scram_iterations = 1", "ALTER ROLE app PASSWORD 'app'"))
+		}
 		check(t, server.Exec("", "CREATE ROLE limited LOGIN PASSWORD 'app'"))
 	})
 	b := &bed{t: t, server: server, database: server.NewDatabase(t)}

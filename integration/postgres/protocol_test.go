@@ -21,6 +21,8 @@ type raw struct {
 }
 
 func hijack(t testing.TB, conn *pgconn.PgConn) *raw {
+	// After a slow write pgconn reads in the background, and would take the next reply's first bytes with it.
+	check(t, conn.SyncConn(patience(t)))
 	taken, err := conn.Hijack()
 	check(t, err)
 	t.Cleanup(func() { _ = taken.Conn.Close() })
@@ -178,6 +180,9 @@ func TestProtocolScripts(t *testing.T) {
 			proxy := fenced.proxy(fmt.Sprintf("strategy = %q", strategy))
 			for name, script := range protocolScripts(insertOf(" ON CONFLICT (slug) DO UPDATE SET body = 'new'"), insertOf(" ON CONFLICT DO NOTHING")) {
 				t.Run(strategy+"/"+name, func(t *testing.T) {
+					if strings.Contains(name, "follows a DO block") && fenced.server.Release.Is("postgres<15") {
+						t.Skip("MERGE came with PostgreSQL 15")
+					}
 					fenced.exec(fixture)
 					twin.exec(fixture)
 					got := hijack(t, connect(t, fenced.dsn(proxy.Addr), nil)).play(script) + fenced.dump()

@@ -15,7 +15,7 @@ import (
 const raceSchema = `DROP TABLE IF EXISTS slots, journal; CREATE TABLE slots (k int PRIMARY KEY, org_id text, payload text);
 CREATE TABLE journal (k int);
 CREATE OR REPLACE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO journal VALUES (OLD.k); RETURN NULL; END $$;
-CREATE TRIGGER note AFTER UPDATE ON slots FOR EACH ROW WHEN (NEW.payload NOT LIKE OLD.org_id || '%' OR NEW.org_id <> OLD.org_id) EXECUTE FUNCTION note()`
+CREATE TRIGGER note AFTER UPDATE ON slots FOR EACH ROW WHEN (NEW.payload NOT LIKE OLD.org_id || '%' OR NEW.org_id <> OLD.org_id) EXECUTE PROCEDURE note()`
 
 var raceForms = map[string]string{
 	"DO UPDATE":  "INSERT INTO slots VALUES ($1, $2, $3) ON CONFLICT (k) DO UPDATE SET payload = excluded.payload, org_id = excluded.org_id",
@@ -70,6 +70,9 @@ func race(t *testing.T, b *bed, addr, form, isolation string) (broken int64) {
 func TestRacingTenants(t *testing.T) {
 	onEach(t, func(t *testing.T, b *bed) {
 		for name, form := range raceForms {
+			if name == "MERGE" && b.server.Release.Is("postgres<15") {
+				continue
+			}
 			for _, isolation := range []string{"read committed", "repeatable read"} {
 				for _, strategy := range strategies {
 					if broken := race(t, b, b.proxy(fmt.Sprintf("strategy = %q", strategy)).Addr, form, isolation); broken > 0 {
