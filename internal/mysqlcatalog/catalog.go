@@ -42,6 +42,7 @@ func lookup(ask Querier, name policy.TableName, depth int) (*Table, error) {
 	if err := t.decodeColumns(rows); err != nil {
 		return nil, err
 	}
+	t.Stored = t.Columns
 	rows, err = ask("SHOW CREATE TABLE " + Qualified(name))
 	switch {
 	case errors.Is(err, ErrDenied):
@@ -54,6 +55,7 @@ func lookup(ask Querier, name policy.TableName, depth int) (*Table, error) {
 		return t, t.followView(ask, rows[0][1], depth)
 	default:
 		t.decodeDefinition(rows[0][1])
+		t.Stored = t.Columns
 	}
 	if err != nil || t.Sealed {
 		return t, err
@@ -86,7 +88,7 @@ func (t *Table) decodeColumns(rows [][]string) error {
 		if row[5] != "" {
 			c.Default = string(mysqllex.AppendString(nil, row[5]))
 		}
-		t.Columns, t.StoredNames = append(t.Columns, c), append(t.StoredNames, c.Name)
+		t.Columns = append(t.Columns, c)
 	}
 	if len(t.Columns) == 0 {
 		return fmt.Errorf("%w: SHOW FULL COLUMNS gave no column", ErrDenied)

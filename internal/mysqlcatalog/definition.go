@@ -28,7 +28,6 @@ func (t *Table) decodeDefinition(sql string) {
 		name := string(mysqllex.Unquote(c.Src, c.Tok))
 		if t.column(name) == nil { // the login has no privilege on it
 			t.Columns = append(t.Columns, Column{Name: name, StoredName: name, Nullable: true})
-			t.StoredNames = append(t.StoredNames, name)
 		}
 		c.Next()
 		t.column(name).decodeAttributes(&c)
@@ -88,10 +87,10 @@ func (t *Table) followView(ask Querier, sql string, depth int) error {
 	if t.Joined, t.Sealed = nil, len(items) != len(t.Columns); t.Sealed {
 		return nil
 	}
-	t.Names, t.StoredNames = slices.Concat(base.Names, t.Names), base.StoredNames
+	t.Names, t.Stored = slices.Concat(base.Names, t.Names), base.Stored
 	t.Transactional, t.Partial, t.Sealed, t.Joined = base.Transactional, base.Partial, base.Sealed, base.Joined
 	shownAs := func(name string) string {
-		if at := slices.IndexFunc(items, func(item string) bool { return SameName(item, name) }); at >= 0 && name != "" {
+		if at := slices.IndexFunc(items, func(item string) bool { return sameName(item, name) }); at >= 0 && name != "" {
 			return t.Columns[at].Name
 		}
 		return ""

@@ -3,16 +3,17 @@ package mysqlcatalog
 import (
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
 // A Table is what the catalog says about a table or a view. It never changes, and holds nothing of the policy.
 type Table struct {
-	Names       []policy.TableName // the stored table, then the views that lead to it
-	Columns     []Column
-	StoredNames []string // the stored table's columns, those that a view hides too
-	Keys        []Key    // the unique ones, in the order that the server checks them
+	Names   []policy.TableName // the stored table, then the views that lead to it
+	Columns []Column
+	Stored  []Column // the stored table's columns, those that a view hides too
+	Keys    []Key    // the unique ones, in the order that the server checks them
 
 	Transactional bool
 	View          bool
@@ -61,13 +62,22 @@ type KeyPart struct {
 func (t *Table) Size() int { return 256*(len(t.Columns)+len(t.Keys)) + 4096*len(t.Joined) + 256 }
 
 func (t *Table) column(name string) *Column {
-	if at := slices.IndexFunc(t.Columns, func(c Column) bool { return SameName(c.Name, name) }); at >= 0 {
+	if at := slices.IndexFunc(t.Columns, func(c Column) bool { return sameName(c.Name, name) }); at >= 0 {
 		return &t.Columns[at]
 	}
 	return nil
 }
 
-// SameName compares column names, which may be in a character set other than UTF-8.
-func SameName(a, b string) bool {
-	return a == b || strings.EqualFold(a, b) && !strings.ContainsRune(a, '\uFFFD')
+// FoldName returns a column's name in a form that is the same for all its letter cases.
+// A name in a character set other than UTF-8 stays as it is, unless it is ASCII.
+func FoldName(name string) string {
+	if !utf8.ValidString(name) {
+		return name
+	}
+	return strings.ToLower(name)
+}
+
+// sameName compares column names, which may be in a character set other than UTF-8.
+func sameName(a, b string) bool {
+	return a == b || strings.EqualFold(a, b) && utf8.ValidString(a)
 }

@@ -25,8 +25,8 @@ type catalog struct {
 	// failure is why the last lookup failed, if it did.
 	failure *mysqlwire.Error
 
-	key     []byte
-	missing mysqlrewrite.Reference
+	key   []byte
+	fresh bool // take nothing from other sessions
 }
 
 type sharedTable struct {
@@ -49,25 +49,14 @@ func (s *conn) refreshCatalog(now time.Time) {
 	}
 }
 
-var errMissing = errors.New("the table has not been looked up")
-
-// Target does no I/O, since planning may be away from the event loop. After errMissing, call fetchMissing.
+// Target looks a table up, unless the session knows it.
 func (s *conn) Target(ref mysqlrewrite.Reference) (*mysqlrewrite.Target, error) {
 	c := &s.catalog
 	c.key = ref.AppendKey(c.key[:0])
 	if target := c.targets[string(c.key)]; target != nil {
 		return target, nil
 	}
-	c.missing = ref
-	return nil, errMissing
-}
-
-// fetchMissing looks up the table that Target missed. With fresh set it takes nothing from other sessions.
-func (s *conn) fetchMissing(fresh bool) error {
-	c := &s.catalog
-	ref := c.missing
-	c.missing = mysqlrewrite.Reference{}
-	table, err := s.table(ref, fresh)
+	table, err := s.table(ref, c.fresh)
 	var target *mysqlrewrite.Target
 	expires := table.fetched.Add(s.policy.Limits.CatalogTTL)
 	if err == nil {
@@ -75,11 +64,9 @@ func (s *conn) fetchMissing(fresh bool) error {
 	} else if e, ok := serverError(err); ok || errors.Is(err, mysqlrewrite.ErrDenied) {
 		target, expires, c.failure = mysqlrewrite.UnknownTarget(ref.Name(), s.policy, err), time.Time{}, e
 	} else {
-		return err
+		return nil, err
 	}
-	if target.Decision.Fenced() {
-		s.client.Report.Table(target.Table(), target.Decision.Rule.Mode)
-	}
+	s.client.Report.Bound(target.Binding())
 	if c.targets == nil || expires.Before(c.expires) {
 		c.expires = expires
 	}
@@ -87,7 +74,7 @@ func (s *conn) fetchMissing(fresh bool) error {
 		c.targets = map[string]*mysqlrewrite.Target{}
 	}
 	c.targets[string(c.key)] = target
-	return nil
+	return target, nil
 }
 
 func (s *conn) table(ref mysqlrewrite.Reference, fresh bool) (sharedTable, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
+	"github.com/fenceproxy/fenceproxy/tenant"
 	"github.com/fenceproxy/fenceproxy/wire"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
@@ -22,6 +23,9 @@ type conn struct {
 	policy  *policy.Policy // the one in force when the command in hand arrived
 	role    policy.Role
 	updates bool // the policy has a say in UPDATE and DELETE
+
+	// claim is what the comments of the EXECUTE in hand say of the tenant.
+	claim tenant.Claim
 
 	settings     *mysqlrewrite.Settings // nil when they may have changed
 	settingsEra  int                    // counts the times that they may have

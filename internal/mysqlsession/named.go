@@ -21,7 +21,7 @@ type named struct {
 // HoldsUpsert is for the planner.
 func (s *conn) HoldsUpsert(name string) bool {
 	n := s.named[name]
-	return n != nil && n.job != nil && n.job.plan.Action != rewrite.Unfenced
+	return n != nil && n.job != nil && n.job.plan.NeedsProxy()
 }
 
 // fromSource runs PREPARE or EXECUTE IMMEDIATE. Only the server can say what their source comes to.

@@ -2,9 +2,9 @@ package mysqlsession
 
 import (
 	"bytes"
-	"errors"
 	"time"
 
+	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
@@ -28,7 +28,7 @@ func (j *job) read(sql []byte, settings *mysqlrewrite.Settings) {
 
 // makePlan plans the statement, unless the plan that it has still holds.
 func (j *job) makePlan() error {
-	if j.refreshCatalog(time.Now()); j.era == j.catalog.era && !j.plan.TrustsKeys {
+	if j.refreshCatalog(time.Now()); j.era == j.catalog.era && !j.plan.TrustsKeys && j.scope.Claim == j.claim {
 		return nil
 	}
 	fetched, err := j.planWith(false, false)
@@ -37,40 +37,6 @@ func (j *job) makePlan() error {
 		_, err = j.planWith(true, false)
 	}
 	return err
-}
-
-// planWith reports whether the plan rests on a lookup that the server has just answered.
-func (j *job) planWith(fresh, variableUnset bool) (fetched bool, err error) {
-	j.scope = mysqlrewrite.Scope{Policy: j.policy, Role: j.role, Catalog: j.conn, Mark: j.mark, VariableUnset: variableUnset}
-	for j.era = -1; ; {
-		if j.work(len(j.statement.Text), (*job).tryPlan); j.era >= 0 {
-			break
-		}
-		j.interposed = false
-		if err := j.fetchMissing(fresh); err != nil {
-			return false, err
-		}
-		fetched = j.interposed
-	}
-	if variableUnset {
-		j.era = -1
-	}
-	if j.statement.Kind == mysqlrewrite.Upsert {
-		j.client.Report.Rewrote(j.spent)
-	}
-	j.spent = 0
-	return fetched, nil
-}
-
-func (j *job) tryPlan() {
-	if errors.Is(j.plan.Make(&j.statement, &j.scope), errMissing) {
-		return
-	}
-	if j.args == nil {
-		j.plan.NoSubsets()
-	}
-	j.plan.First(&j.first)
-	j.era = j.catalog.era
 }
 
 // reconsider looks at an error that the rewrite may be the cause of. None of these has written anything.
@@ -109,20 +75,54 @@ func (j *job) reject() error {
 			return firstError(err, own)
 		}
 	}
-	j.client.Report.Opaque(j.origin(), why, rewrite.Rejected)
+	j.count()
 	return &mysqlwire.Error{Code: mysqlwire.CodeNotSupported, State: "42000", Message: why.Error()}
 }
 
-func (j *job) count() {
-	switch reporter := j.client.Report; {
-	case j.statement.Kind == mysqlrewrite.Routine:
-		reporter.Routine(j.origin())
-	case j.plan.Rejection != nil:
-		reporter.Opaque(j.origin(), j.plan.Rejection, j.plan.Action)
-	case j.statement.Kind == mysqlrewrite.Upsert || j.plan.Action != rewrite.Unfenced:
-		reporter.Upsert(j.plan.Action)
+// planWith reports whether the plan rests on a lookup that the server has just answered.
+func (j *job) planWith(fresh, variableUnset bool) (fetched bool, err error) {
+	j.scope = mysqlrewrite.Scope{
+		Policy: j.policy, Role: j.role, Catalog: j.conn, Mark: j.mark, VariableUnset: variableUnset, Claim: j.claim, Worker: j,
 	}
-	if len(j.plan.Kept) > 0 {
-		j.client.Report.WouldKeep(j.origin(), j.plan.Target.Table(), j.plan.Kept)
+	j.era, j.catalog.fresh, j.interposed = -1, fresh, false
+	err = j.plan.Make(&j.statement, &j.scope)
+	if err != nil {
+		return false, err
+	}
+	j.work(len(j.statement.Text), (*job).spell)
+	if !variableUnset {
+		j.era = j.catalog.era
+	}
+	if j.statement.Kind == mysqlrewrite.Upsert {
+		j.client.Report.Rewrote(j.spent)
+	}
+	j.spent = 0
+	return j.interposed, nil
+}
+
+// Work is for the planner.
+func (j *job) Work(size int, step func()) { j.work(size, func(*job) { step() }) }
+
+func (j *job) spell() {
+	if j.args == nil {
+		j.plan.NoSubsets()
+	}
+	j.plan.First(&j.first)
+}
+
+// count reports one run of the statement.
+func (j *job) count() {
+	switch j.statement.Kind {
+	case mysqlrewrite.Routine:
+		j.client.Report.Routine(j.origin())
+	case mysqlrewrite.Upsert:
+		j.client.Report.Outcome(j, j.plan.Outcome())
+	default:
+		if j.plan.Action != rewrite.Unfenced {
+			j.client.Report.Outcome(j, j.plan.Outcome())
+		}
 	}
 }
+
+// Origin is for the reporter.
+func (j *job) Origin() report.Origin { return j.origin() }

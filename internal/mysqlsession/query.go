@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
+	"github.com/fenceproxy/fenceproxy/tenant"
 	"github.com/fenceproxy/fenceproxy/wire"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
@@ -107,7 +108,13 @@ func (s *conn) scriptError(sql []byte) error {
 
 // statement runs one statement of a script. If the error is a server error, the client has yet to hear it.
 func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
-	switch statement := &j.statement; statement.Kind {
+	statement := &j.statement
+	if statement.Kind == mysqlrewrite.Execute || statement.Kind == mysqlrewrite.ExecuteImmediate {
+		sources := tenant.SourcesOf(s.policy, s.role, tenant.Variable)
+		j.work(len(j.message), func(*job) { s.claim = statement.Claim(sources) })
+		defer func() { s.claim = tenant.Claim{} }()
+	}
+	switch statement.Kind {
 	case mysqlrewrite.Prepare, mysqlrewrite.ExecuteImmediate:
 		return s.fromSource(statement, head)
 	case mysqlrewrite.Execute:

@@ -49,9 +49,10 @@ func BenchmarkGlance(b *testing.B) {
 	}
 }
 
-func TestRewriteDoesNotAllocate(t *testing.T) {
+// TestRewriteAllocatesNothingForARow allows for the table's name and the decision's list of checks.
+func TestRewriteAllocatesNothingForARow(t *testing.T) {
 	for _, version := range []string{mariaDB, mySQL} {
-		if n := testing.AllocsPerRun(10, rewriter(t, version, batch(100))); n > 0 {
+		if n := testing.AllocsPerRun(10, rewriter(t, version, batch(100))); n > 2 {
 			t.Errorf("%s: %v allocations", version, n)
 		}
 	}

@@ -41,9 +41,10 @@ func (s *Statement) readBlock(c *mysqllex.Cursor, updates bool) {
 		isChange := c.IsAny("update", "delete") && !c.Says(before, "key") && !c.Says(before, "for") && !c.Says(before, "on")
 		isInsert := c.IsAny("insert", "replace") && c.Ahead().Tok.Punct != '(' && !c.Says(before, "or")
 		if before = c.Tok; c.Tok.Start >= read && (isInsert || updates && isChange || c.IsAny("load", "prepare", "execute")) {
-			inner := &Statement{settings: s.settings, code: c.Src, Text: c.Src}
+			inner := &Statement{settings: s.settings, code: c.Src, Text: c.Src, depth: s.depth}
 			at := *c
 			if inner.recognise(&at, updates); inner.Kind != Plain {
+				inner.readLiteral(updates)
 				s.inner = append(s.inner, inner)
 			}
 			read = at.Tok.Start
@@ -52,6 +53,24 @@ func (s *Statement) readBlock(c *mysqllex.Cursor, updates bool) {
 	if len(s.inner) > 0 {
 		s.Kind = Block
 	}
+}
+
+// maxNesting bounds how far text that runs text is followed.
+const maxNesting = 4
+
+// readLiteral reads the text that a PREPARE or an EXECUTE IMMEDIATE is given, if that is one string.
+func (s *Statement) readLiteral(updates bool) {
+	source := &s.dynamic.source
+	if s.Kind != Prepare && s.Kind != ExecuteImmediate || source.Kind != mysqllex.ExprLiteral || s.depth == maxNesting {
+		return
+	}
+	quoted := s.code[source.Start:source.End]
+	if quoted[0] != '\'' && quoted[0] != '"' {
+		return
+	}
+	s.literal = new(Statement)
+	s.literal.read(mysqllex.StringValue(s.settings.dialect, quoted), s.settings, updates, s.depth+1)
+	s.literal.readLiteral(updates)
 }
 
 // walkCompound visits each token up to the semicolon that ends a statement with blocks in it.

@@ -8,66 +8,97 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
+	"github.com/fenceproxy/fenceproxy/tenant"
 )
 
 // A bound keeps an UPDATE or a DELETE to one tenant's rows of one table.
 type bound struct {
 	target    *Target
-	qualifier string       // `alias`.
-	assigned  []assignedTo // the tenant columns that the statement sets
-}
-
-type assignedTo struct {
-	column *targetColumn
-	value  *mysqllex.Expr
+	qualifier string // `alias`.
+	checks    []rewrite.Check
+	values    []*mysqllex.Expr // of the assignments to the table, as the checks number them
 }
 
 // FencesUpdates reports whether the policy has a say in any UPDATE or DELETE.
-func FencesUpdates(p *policy.Policy) bool {
-	return slices.ContainsFunc(p.Rules(), func(r policy.Rule) bool { return r.Updates == policy.UpdatesFence && r.Mode != policy.Off })
+func FencesUpdates(p *policy.Policy) bool { return rewrite.FencesUpdates(p) }
+
+func (p *changeParts) kind() rewrite.Kind {
+	if len(p.sets) > 0 {
+		return rewrite.Update
+	}
+	return rewrite.Delete
 }
 
-func (p *Plan) makeChange(scope *Scope) error {
-	// With no tenant, only an assignment to the tenant column calls for a bound.
-	sources := &scope.Policy.Tenant
-	tenantless := scope.Role.Tenant == "" && sources.Variable == "" && sources.Comment == ""
-	if scope.Role.Scope == policy.ScopeSystem || tenantless && len(p.s.change.sets) == 0 {
+// changedTables lists the tables that an UPDATE or a DELETE may write to, if the policy can have a say in it.
+func (s *Statement) changedTables(caller tenant.Caller) []mysqllex.TableRef {
+	switch {
+	case !rewrite.MayGovern(s.change.kind(), caller):
 		return nil
+	case len(s.change.tables) == 1:
+		return s.change.tables
 	}
-	for _, ref := range p.s.change.tables {
-		if !p.s.mayChange(ref, nil) {
+	return slices.DeleteFunc(slices.Clone(s.change.tables), func(ref mysqllex.TableRef) bool { return !s.mayChange(ref, nil) })
+}
+
+// decideChange decides for each table that the statement writes to. The strictest outcome is the statement's.
+func (p *Plan) decideChange() {
+	p.decided.Kind = p.s.change.kind()
+	var bounded rewrite.Plan
+	for _, ref := range p.s.changedTables(p.caller) {
+		target := p.tables.target(Reference{p.s, ref.Table})
+		if len(target.columns) > 0 && !p.s.mayChange(ref, target) {
 			continue
 		}
-		target, err := scope.Catalog.Target(Reference{p.s, ref.Table})
-		if err != nil {
-			return err
-		}
-		rule := &target.Decision.Rule
-		if rule.Updates != policy.UpdatesFence || len(target.columns) > 0 && !p.s.mayChange(ref, target) {
-			continue
-		}
-		if tenantless && target.hidesTenant {
-			continue
-		}
-		if !p.aim(target) || !p.findTenant(scope) {
-			if p.Action == rewrite.Rejected {
-				return nil
-			}
-			continue
-		}
-		b := p.s.boundFor(ref, target)
-		switch {
-		case p.tenant.None() && len(b.assigned) == 0:
-		case rule.Mode == policy.Observe:
-			p.Action = max(p.Action, rewrite.Unverified)
-		default:
-			p.bounds = append(p.bounds, b)
+		write, values := p.s.describeChange(ref, target)
+		decided := target.binding.Decide(&write, p.caller)
+		if decided.Action == rewrite.Inlined {
+			bounded = decided
+			p.bounds = append(p.bounds, bound{target, p.s.qualifierOf(ref), decided.Checks, values})
+		} else if decided.Action > p.Action {
+			p.Target = target
+			p.adopt(decided)
 		}
 	}
-	if len(p.bounds) > 0 {
-		p.Action, p.Method, p.Rejection, p.Target = rewrite.Inlined, Bound, nil, p.bounds[0].target
+	if len(p.bounds) > 0 && p.Action != rewrite.Rejected {
+		p.adopt(bounded)
+		p.Method, p.Target = Bound, p.bounds[0].target
 	}
-	return nil
+}
+
+// describeChange tells the decision what the statement does to one table, and returns the value of each assignment.
+func (s *Statement) describeChange(ref mysqllex.TableRef, target *Target) (write rewrite.Write, values []*mysqllex.Expr) {
+	write.Kind = s.change.kind()
+	find := func(name mysqllex.Path) *targetColumn {
+		if name.Qualifier().IsName() && !s.goesBy(ref, name.Qualifier()) {
+			return nil
+		}
+		return target.column(mysqllex.Unquote(s.code, name.Name()))
+	}
+	for i := range s.change.sets {
+		set := &s.change.sets[i]
+		c := find(set.Column)
+		if c == nil {
+			continue
+		}
+		assignment := rewrite.Assignment{Column: c.id}
+		if len(s.change.tables) == 1 && set.Value.Kind == mysqllex.ExprColumn && find(set.Value.Ref) == c {
+			assignment.Value = rewrite.StoredValue
+		}
+		write.Assigned = append(write.Assigned, assignment)
+		values = append(values, &set.Value)
+	}
+	return write, values
+}
+
+// qualifierOf returns what stands before the name of one of the table's columns.
+func (s *Statement) qualifierOf(ref mysqllex.TableRef) string {
+	quote := func(name mysqllex.Token) string {
+		return mysqllex.QuoteName(string(mysqllex.Unquote(s.code, name))) + "."
+	}
+	if ref.Alias == ref.Table.Name() && ref.Table.Qualifier().IsName() {
+		return quote(ref.Table.Qualifier()) + quote(ref.Alias)
+	}
+	return quote(ref.Alias)
 }
 
 // mayChange reports whether the statement writes to one of its tables. With no target it goes by names alone.
@@ -89,21 +120,6 @@ func (s *Statement) mayChange(ref mysqllex.TableRef, target *Target) bool {
 // goesBy ignores letter case, as some servers do. A table that is bounded needlessly fails closed.
 func (s *Statement) goesBy(ref mysqllex.TableRef, name mysqllex.Token) bool {
 	return bytes.EqualFold(mysqllex.Unquote(s.code, ref.Alias), mysqllex.Unquote(s.code, name))
-}
-
-func (s *Statement) boundFor(ref mysqllex.TableRef, target *Target) bound {
-	b := bound{target: target, qualifier: mysqllex.QuoteName(string(mysqllex.Unquote(s.code, ref.Alias))) + "."}
-	if schema := ref.Table.Qualifier(); ref.Alias == ref.Table.Name() && schema.IsName() {
-		b.qualifier = mysqllex.QuoteName(string(mysqllex.Unquote(s.code, schema))) + "." + b.qualifier
-	}
-	for i := range s.change.sets {
-		a := &s.change.sets[i]
-		c := target.column(mysqllex.Unquote(s.code, a.Column.Name()))
-		if q := a.Column.Qualifier(); slices.Contains(target.tenants, c) && (!q.IsName() || s.goesBy(ref, q)) {
-			b.assigned = append(b.assigned, assignedTo{c, &a.Value})
-		}
-	}
-	return b
 }
 
 // change puts the bounds before the app's own condition, which then never sees another tenant's row.
@@ -132,36 +148,44 @@ func (w *writer) change() {
 	w.copyTo(len(w.s.code))
 }
 
+// bound writes the checks on one table. Those of an assigned tenant apply only where the connection has no tenant.
 func (w *writer) bound(b *bound) {
-	if first := b.target.tenants[0]; !w.tenant.None() {
-		if w.tenant.Variable != "" {
-			w.hasTenant()
-			w.put(" AND ")
-		}
-		w.compare(b.qualifier+first.quoted, first, "=", w.connectionTenant)
+	checks := b.checks
+	if checks[0].Kind == rewrite.CallersTenant {
+		w.boundToCaller(b, b.target.shown(checks[0].Columns[0]))
+		checks = checks[1:]
+	} else {
+		w.put("TRUE")
 	}
-	if w.tenant.Value == "" {
-		if w.tenant.Variable == "" {
-			w.put("TRUE")
-		} else {
-			w.put(" OR ")
-			w.hasTenant()
-			w.put("=0")
-		}
-		for _, a := range b.assigned {
-			w.put(" AND ")
-			w.compare(b.qualifier+a.column.quoted, a.column, "<=>", func() {
-				if a.value.Kind == mysqllex.ExprDefault {
-					w.fallback(a.column)
-				} else {
-					w.repeat(a.value)
-				}
-			})
-		}
+	for _, check := range checks {
+		c, value := b.target.shown(check.Columns[0]), b.values[check.Index]
+		w.put(" AND ")
+		w.compare(b.qualifier+c.quoted, c, "<=>", func() {
+			if value.Kind == mysqllex.ExprDefault {
+				w.fallback(c)
+			} else {
+				w.repeat(value)
+			}
+		})
 	}
 	// A row that an outer join makes up is nobody's, and must not hide the rows that it is joined to.
-	if at := slices.IndexFunc(b.target.columns, neverNull); w.s.change.outer && at >= 0 {
+	at := slices.IndexFunc(b.target.columns, neverNull)
+	if w.s.change.outer && at >= 0 {
 		w.put(" OR ", b.qualifier, b.target.columns[at].quoted, "<=>NULL")
+	}
+}
+
+// boundToCaller tests for the connection's tenant. For a variable it ends in the test that there is none.
+func (w *writer) boundToCaller(b *bound, c *targetColumn) {
+	if w.tenant.Variable != "" {
+		w.hasTenant()
+		w.put(" AND ")
+	}
+	w.compare(b.qualifier+c.quoted, c, "=", w.connectionTenant)
+	if w.tenant.Variable != "" {
+		w.put(" OR ")
+		w.hasTenant()
+		w.put("=0")
 	}
 }
 

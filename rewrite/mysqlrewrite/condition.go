@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // CheckCondition reports whether sql is one boolean expression that can stand in
@@ -148,22 +149,17 @@ func (t *Target) bindName(c *mysqllex.Cursor, p mysqllex.Path, mayBeColumn, inSu
 		return "", nil
 	}
 	name := string(mysqllex.Unquote(c.Src, p.Name()))
-	if column := t.storedColumn(name); column != nil {
-		return column.stored, nil
+	id, column := t.table.StoredID(name), t.named(name)
+	if id != rewrite.NoColumn {
+		column = t.shown(id)
 	}
-	if containsFold(t.table.StoredNames, name) {
+	switch {
+	case column != nil:
+		return column.stored, nil
+	case id != rewrite.NoColumn:
 		return "", fmt.Errorf("visible needs the column %s, which %s does not show", name, t.name.Name)
 	}
 	return "", nil
-}
-
-func containsFold(names []string, name string) bool {
-	for _, have := range names {
-		if strings.EqualFold(have, name) {
-			return true
-		}
-	}
-	return false
 }
 
 func isASCII(text string) bool {

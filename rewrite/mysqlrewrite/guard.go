@@ -5,8 +5,6 @@ import (
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
-	"github.com/fenceproxy/fenceproxy/policy"
-	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // A guardKind is what a guard does with a row that is out of reach.
@@ -35,192 +33,6 @@ const (
 	ownSuffix   = "own" // of the mark, when REPLACE meets a row that it may delete
 )
 
-// checks reports whether any row could be out of the statement's reach.
-func (p *Plan) checks() bool { return !p.Target.Decision.System || p.checksContent() }
-
-func (p *Plan) checksContent() bool { return len(p.Target.visible) > 0 || p.checksKey() }
-
-// notesReach reports whether the test of reach may give another answer once assignments have run, so that it must be kept.
-func (p *Plan) notesReach() bool {
-	return p.checksContent() || slices.ContainsFunc(p.Target.tenants, func(c *targetColumn) bool { return c.Blob })
-}
-
-func (p *Plan) checksKey() bool {
-	return len(p.Target.conflictKey) > 0 && (len(p.s.insert.merges) > 0 || p.s.insert.replace)
-}
-
-func (p *Plan) refusesOtherTenant() bool {
-	return p.Target.Decision.Rule.OtherTenant == policy.OtherTenantRefuse && !p.tenant.None()
-}
-
-// comparesTenant reports whether a merge always finds the tenant that the row was sent with.
-func (p *Plan) comparesTenant() bool {
-	return !p.Target.Decision.System && p.Target.Decision.Rule.Unscoped != policy.UnscopedMerge
-}
-
-// withinReach writes a test of the stored row that is never NULL.
-func (w *writer) withinReach() {
-	and := ""
-	if !w.Target.Decision.System {
-		w.sameTenant()
-		and = " AND "
-	}
-	if len(w.Target.visible) > 0 {
-		w.put(and)
-		w.isVisible()
-		and = " AND "
-	}
-	if w.checksKey() {
-		w.put(and)
-		w.sameKey(w.Target.conflictKey)
-	}
-}
-
-func (w *writer) sameTenant() {
-	rule, first := &w.Target.Decision.Rule, w.Target.tenants[0]
-	// A merge leaves the row its owner. REPLACE would not.
-	mergesUnscoped := rule.Unscoped == policy.UnscopedMerge && w.tenant.Value == "" && !w.s.insert.replace
-	if mergesUnscoped {
-		w.put("(")
-		w.isUnscoped()
-		w.put(" OR ")
-	}
-	for i, c := range w.Target.tenants {
-		if i > 0 {
-			w.put(" AND ")
-		}
-		w.sameValue(c)
-	}
-	if mergesUnscoped {
-		w.put(")")
-	}
-	if !w.refusesOtherTenant() {
-		return
-	}
-	w.put(" AND (")
-	if w.tenant.Variable != "" {
-		w.hasTenant()
-		w.put("=0 OR ")
-	}
-	w.compare(first.stored, first, "<=>", w.connectionTenant)
-	w.put(")")
-}
-
-func (w *writer) sameValue(c *targetColumn) {
-	switch {
-	case w.guard == guardNone:
-		w.compare(c.stored, c, "<=>", func() { w.rowValue(c) })
-	case w.guard == guardWatch && w.stamps && c == w.Target.tenants[0]: // judge the row that enforce would send
-		w.put("IF(")
-		w.sent(c)
-		w.put("<=>")
-		w.fallback(c)
-		w.put(",")
-		w.compare(c.stored, c, "<=>", w.stamp)
-		w.put(",", c.stored, "<=>")
-		w.sent(c)
-		w.put(")")
-	default:
-		w.put(c.stored, "<=>")
-		w.sent(c)
-	}
-}
-
-// isUnscoped tests that neither the row nor the connection names a tenant.
-func (w *writer) isUnscoped() {
-	if w.tenant.Value != "" {
-		w.put("FALSE")
-		return
-	}
-	if w.tenant.Variable == "" {
-		w.put("TRUE")
-	} else {
-		w.hasTenant()
-		w.put("=0")
-	}
-	for _, c := range w.Target.tenants {
-		if !c.Generated && !slices.Contains(w.written, c) {
-			continue
-		}
-		if w.put(" AND "); w.guard == guardNone {
-			w.rowValue(c)
-		} else {
-			w.sent(c)
-		}
-		w.put(" IS NULL")
-	}
-}
-
-func (w *writer) isVisible() {
-	for i, condition := range w.Target.visible {
-		if i > 0 {
-			w.put(" AND ")
-		}
-		w.put("(", condition, ") IS TRUE")
-	}
-}
-
-// sameKey tests that the stored row has the key that was sent.
-func (w *writer) sameKey(parts []mysqlcatalog.KeyPart) {
-	w.put("(")
-	for i, part := range parts {
-		if i > 0 {
-			w.put(" AND ")
-		}
-		c := w.Target.named(part.Column)
-		if w.guard == guardNone {
-			w.compare(c.stored, c, "=", func() { w.rowValue(c) })
-			continue
-		}
-		w.prefix(part, func() { w.put(c.stored) })
-		w.put("=")
-		w.prefix(part, func() { w.sent(c) })
-	}
-	w.put(") IS TRUE")
-}
-
-func (w *writer) prefix(part mysqlcatalog.KeyPart, value func()) {
-	if part.Prefix == 0 {
-		value()
-		return
-	}
-	w.put("LEFT(")
-	value()
-	w.put(",")
-	w.putInt(part.Prefix)
-	w.put(")")
-}
-
-// verdict writes 0 for a row within reach, and otherwise one more than the rewrite.Reason.
-func (w *writer) verdict() {
-	reason := func(r rewrite.Reason) { w.putInt(int(r) + 1) }
-	w.put("CASE")
-	if !w.Target.Decision.System {
-		w.put(" WHEN (")
-		w.sameTenant()
-		w.put(")=0 THEN IF(")
-		w.isUnscoped()
-		w.put(",")
-		reason(rewrite.Unscoped)
-		w.put(",")
-		reason(rewrite.Foreign)
-		w.put(")")
-	}
-	if len(w.Target.visible) > 0 {
-		w.put(" WHEN (")
-		w.isVisible()
-		w.put(")=0 THEN ")
-		reason(rewrite.Hidden)
-	}
-	if w.checksKey() {
-		w.put(" WHEN (")
-		w.sameKey(w.Target.conflictKey)
-		w.put(")=0 THEN ")
-		reason(rewrite.RivalKey)
-	}
-	w.put(" ELSE 0 END")
-}
-
 // wrapsAssignments reports whether the app's assignments would run on a row out of reach.
 // MySQL stops at the guard's error. MariaDB finishes the list first.
 func (w *writer) wrapsAssignments() bool {
@@ -232,7 +44,7 @@ func (w *writer) stillWithinReach() {
 	if w.notesReach() {
 		w.put(varReach)
 	} else {
-		w.sameTenant()
+		w.withinReach()
 	}
 }
 
@@ -247,7 +59,7 @@ func (w *writer) guardAssignment() {
 // server an assignment, but only some values mean the same after passing through IF().
 func (w *writer) foldsGuard() bool {
 	c, value := w.merged[0], &w.s.insert.merges[0].Value
-	if w.guard != guardRaise || c == nil || c.kept || c.Class == mysqlcatalog.ClassOther {
+	if w.guard != guardRaise || c == nil || w.Target.binding.Keeps(c.id) || c.Class == mysqlcatalog.ClassOther {
 		return false
 	}
 	if value.Kind == mysqllex.ExprOther { // MariaDB's is wrapped anyway. One that starts with the column, as n + 1 does, is of its type.
@@ -345,7 +157,7 @@ func (w *writer) entryPart(part mysqlcatalog.KeyPart) {
 // replayed lists the columns that Replay inserts.
 func (p *Plan) replayed() []*targetColumn {
 	return slices.DeleteFunc(slices.Clone(p.Target.columns), func(c *targetColumn) bool {
-		named := slices.Contains(p.written, c) || c == p.Target.tenants[0] && (p.stamps || len(p.written) == 0)
+		named := p.place(c) >= 0 || c == p.Target.tenants[0] && (p.stamps || len(p.written) == 0)
 		return !named || c.Generated || !c.Readable
 	})
 }

@@ -7,56 +7,65 @@ import (
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
-// maxNesting bounds how far text that runs text is followed.
-const maxNesting = 4
-
-// makeBlock lets a compound statement run only if nothing in it needs a fence. The proxy
+// decideBlock lets a compound statement run only if nothing in it needs a fence. The proxy
 // could not answer for one statement of many, and the block's handlers could swallow a guard's error.
-func (p *Plan) makeBlock(scope *Scope) error {
+func (p *Plan) decideBlock() {
 	for _, inner := range p.s.inner {
-		if err := p.judge(inner, scope, 0); err != nil {
-			return err
-		}
+		p.decideInner(inner)
 	}
-	return nil
 }
 
-// judge makes the block's plan at least as strict as one statement in it calls for.
-func (p *Plan) judge(s *Statement, scope *Scope, depth int) error {
-	unknown := func(why string) {
-		if action := rewrite.OpaqueAnywhere(scope.Policy); action > p.Action {
-			p.opaque(action, &rewrite.Rejection{Cause: rewrite.Dynamic, Why: why})
-		}
-	}
-	source := &s.dynamic.source
+// decideInner makes the block's plan at least as strict as one statement in it calls for.
+func (p *Plan) decideInner(s *Statement) {
 	switch {
+	case s.literal != nil:
+		p.decideInner(s.literal)
 	case s.Kind == Execute:
-		if scope.Catalog.HoldsUpsert(s.Name()) {
-			unknown("a block executes a prepared upsert")
+		if p.scope.Catalog.HoldsUpsert(s.Name()) {
+			p.opaqueAnywhere(rewrite.Dynamic, "a block executes a prepared upsert")
 		}
-	case s.Kind != Prepare && s.Kind != ExecuteImmediate:
-		var plan Plan
-		if err := plan.Make(s, scope); err != nil {
-			return err
+	case s.Kind == Prepare, s.Kind == ExecuteImmediate:
+		if p.s.mayBuildUpsert(s) {
+			p.opaqueAnywhere(rewrite.Dynamic, "a block runs text that may be one")
 		}
-		p.TrustsKeys = p.TrustsKeys || plan.TrustsKeys
-		if skipsOnly := s.insert.ignore && len(s.insert.merges) == 0; skipsOnly && plan.Action != rewrite.Unfenced {
-			plan.Action, plan.Rejection = rewrite.Unverified, nil
-		} else if plan.Rejection == nil && plan.Action != rewrite.Unfenced && plan.Target != nil {
-			plan.cannot(rewrite.Dynamic, "it is inside a compound statement")
+	default:
+		inner := Plan{s: s, scope: p.scope, tables: p.tables, caller: p.caller}
+		inner.decide()
+		inner.leaveAsSent()
+		p.TrustsKeys = p.TrustsKeys || inner.TrustsKeys
+		if inner.Action > p.Action {
+			p.Target = inner.Target
+			p.adopt(rewrite.Plan{Outcome: inner.Outcome()})
 		}
-		if plan.Action > p.Action {
-			p.Target = plan.Target
-			p.opaque(plan.Action, plan.Rejection)
-		}
-	case source.Kind == mysqllex.ExprLiteral && depth < maxNesting && (s.code[source.Start] == '\'' || s.code[source.Start] == '"'):
-		var text Statement
-		text.Read(mysqllex.StringValue(s.settings.dialect, s.code[source.Start:source.End]), s.settings, FencesUpdates(scope.Policy))
-		return p.judge(&text, scope, depth+1)
-	case p.s.mayBuildUpsert(s):
-		unknown("a block runs text that may be one")
 	}
-	return nil
+}
+
+// leaveAsSent turns the plan of a statement inside a block into one that edits nothing.
+func (p *Plan) leaveAsSent() {
+	switch {
+	case p.Action == rewrite.Unfenced:
+	case p.decided.Kind == rewrite.Ignore: // it writes nothing foreign
+		p.Action, p.Rejection = rewrite.Unverified, nil
+	case p.Rejection != nil, p.Target == nil:
+	case p.NeedsProxy():
+		p.cannot(rewrite.Dynamic, "it is inside a compound statement")
+	default:
+		p.Action = rewrite.Unfenced
+	}
+}
+
+// NeedsProxy reports whether enforce would edit the statement, check it or reject it.
+func (p *Plan) NeedsProxy() bool {
+	d := &p.decided
+	switch {
+	case p.Action == rewrite.Unfenced:
+		return false
+	case p.Rejection != nil, d.Stamp != rewrite.NoStamp:
+		return true
+	case d.Kind == rewrite.Merge:
+		return d.Miss != rewrite.PassOver && (len(d.Checks) > 0 || d.Miss != rewrite.Unjudged)
+	}
+	return len(d.Checks) > 0
 }
 
 // mayBuildUpsert reports whether a block may give an upsert to one of its dynamic statements:

@@ -3,6 +3,7 @@ package mysqlrewrite
 import (
 	"fmt"
 
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
@@ -33,11 +34,34 @@ type Scope struct {
 	Mark string
 	// VariableUnset says that the tenant variable is known to be empty.
 	VariableUnset bool
+	// Claim is what the comments of an EXECUTE say of the tenant. It outranks those of the statement that is planned.
+	Claim tenant.Claim
+	// Worker, if there is one, runs the steps whose time grows with the statement. The Catalog is never asked inside those.
+	Worker Worker
+}
+
+// A Worker runs a step on a text of so many bytes, wherever that does not hold up other work.
+type Worker interface {
+	Work(size int, step func())
+}
+
+func (scope *Scope) sources() tenant.Sources {
+	return tenant.SourcesOf(scope.Policy, scope.Role, tenant.Variable)
+}
+
+// caller returns who a statement speaks for.
+func (scope *Scope) caller(s *Statement) tenant.Caller {
+	sources := scope.sources()
+	caller := sources.Caller(scope.Claim.Over(s.Claim(sources)))
+	if scope.VariableUnset {
+		caller.Tenant.Variable = ""
+	}
+	return caller
 }
 
 // A Catalog answers for the session that a statement runs in.
 type Catalog interface {
-	// Target returns the table that a statement names. An error ends the planning.
+	// Target returns the table that a statement names. It is asked once for each table. An error ends the planning.
 	Target(Reference) (*Target, error)
 	// HoldsUpsert reports whether the statement that PREPARE gave this name is an upsert.
 	HoldsUpsert(name string) bool
@@ -77,88 +101,108 @@ type Plan struct {
 	Kept []string
 
 	s      *Statement
+	scope  *Scope
 	mark   string
-	tenant tenant.Tenant
+	tables tableList
+	caller tenant.Caller
 
-	written  []*targetColumn // the columns of a row; nil where there is no such column
-	merged   []*targetColumn // the column of each assignment, likewise
-	carrier  *targetColumn   // the column that the guard is assigned to
-	tenantAt int             // the first tenant column's place in a row, or -1
-	stamps   bool            // the connection's tenant stands in for that column's default
-	lists    []selectList    // where a query takes the stamp
-	renames  []edit          // of the query's namesake
-	bounds   []bound
+	write   rewrite.Write // what the statement does to Target
+	decided rewrite.Plan  // and what the policy makes of that
+	tenant  tenant.Tenant
+
+	written     []*targetColumn        // the columns of a row; nil where there is no such column
+	places      []int                  // for each of the target's columns, its place in written, or -1
+	merged      []*targetColumn        // the column of each assignment; nil where there is no such column
+	carrier     *targetColumn          // the column that the guard is assigned to
+	tenantAt    int                    // the first tenant column's place in a row, or -1
+	stamps      bool                   // the connection's tenant stands in for that column's default
+	conflictKey []mysqlcatalog.KeyPart // the parts that a SameKey check compares
+	lists       []selectList           // where a query takes the stamp
+	renames     []edit                 // of the query's namesake
+	bounds      []bound
 }
 
-// Make plans a statement. For PREPARE, EXECUTE and EXECUTE IMMEDIATE, give it the statement that they stand for.
+// Make plans a statement that has been read: it lists the tables, fetches their facts, and decides.
+// For PREPARE, EXECUTE and EXECUTE IMMEDIATE, give it the statement that they stand for.
 func (p *Plan) Make(s *Statement, scope *Scope) error {
-	*p = Plan{s: s, mark: scope.Mark, written: p.written[:0], merged: p.merged[:0]}
-	switch s.Kind {
-	case Unreadable:
-		p.opaque(rewrite.OpaqueAnywhere(scope.Policy), &rewrite.Rejection{Cause: rewrite.Syntax, Why: "the proxy cannot read its syntax"})
-		if s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)) {
-			p.Rejection.Cause = rewrite.Encoding
-			p.Rejection.Why += " in the character set " + s.settings.client
-		}
-	case Block:
-		return p.makeBlock(scope)
-	case Change:
-		return p.makeChange(scope)
-	case Upsert, Load:
-		target, err := scope.Catalog.Target(Reference{s, s.table})
-		if err != nil {
-			return err
-		}
-		if p.aim(target) && p.findTenant(scope) {
-			p.makeUpsert()
-		}
-	case Prepare, Execute, ExecuteImmediate:
-		p.opaque(rewrite.OpaqueAnywhere(scope.Policy), &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "prepared text runs other text"})
-	case Plain, Routine, Deallocate:
+	*p = Plan{
+		s: s, scope: scope, mark: scope.Mark, tables: p.tables.emptied(),
+		write:   rewrite.Write{Named: p.write.Named[:0], Assigned: p.write.Assigned[:0]},
+		written: p.written[:0], places: p.places[:0], merged: p.merged[:0],
 	}
+	p.work((*Plan).list)
+	err := p.tables.fetch(scope.Catalog)
+	if err != nil {
+		return err
+	}
+	p.work((*Plan).decide)
 	return nil
 }
 
-// aim reports whether the target is fenced, and in a way that can be carried out.
-func (p *Plan) aim(target *Target) bool {
-	p.Target = target
-	switch in := &p.s.insert; {
-	case target.obscure == nil:
-		return target.Decision.Fenced()
-	case p.s.Kind != Change && !in.replace && len(in.merges) == 0:
-		p.Action = rewrite.Unverified // IGNORE alone writes nothing foreign
-	default:
-		p.opaque(rewrite.Opaque(target.Decision.Rule), target.obscure)
+func (p *Plan) work(step func(*Plan)) {
+	if p.scope.Worker == nil {
+		step(p)
+		return
 	}
-	return false
+	p.scope.Worker.Work(len(p.s.Text)+len(p.s.Rest), func() { step(p) })
 }
 
-func (p *Plan) opaque(action rewrite.Action, why *rewrite.Rejection) {
-	if p.Action, p.Method = action, AsSent; action != rewrite.Unfenced {
-		p.Rejection = why
+func (p *Plan) list() {
+	p.caller = p.scope.caller(p.s)
+	p.tables.addAll(p.s, p.caller)
+}
+
+func (p *Plan) decide() {
+	s := p.s
+	switch s.Kind {
+	case Unreadable:
+		if s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)) {
+			p.opaqueAnywhere(rewrite.Encoding, "the proxy cannot read its syntax in the character set "+s.settings.client)
+		} else {
+			p.opaqueAnywhere(rewrite.Syntax, "the proxy cannot read its syntax")
+		}
+	case Block:
+		p.decideBlock()
+	case Change:
+		p.decideChange()
+	case Upsert, Load:
+		p.Target = p.tables.target(Reference{s, s.table})
+		p.decideUpsert()
+	case Prepare, Execute, ExecuteImmediate:
+		p.opaqueAnywhere(rewrite.Dynamic, "prepared text runs other text")
+	case Plain, Routine, Deallocate:
+	}
+}
+
+// adopt makes a decision the plan's own. The statement runs as it was sent, until a method is picked.
+func (p *Plan) adopt(decided rewrite.Plan) {
+	p.decided, p.tenant = decided, decided.Tenant
+	p.Action, p.Method, p.Rejection = decided.Action, AsSent, decided.Rejection
+	p.stamps = decided.Stamp != rewrite.NoStamp
+	p.Kept = nil
+	if decided.Observing {
+		p.Kept = decided.Kept
 	}
 }
 
 // cannot gives up on a statement whose table is known.
 func (p *Plan) cannot(cause rewrite.Cause, format string, args ...any) {
-	why := &rewrite.Rejection{Cause: cause, Table: p.Target.Table(), Why: fmt.Sprintf(format, args...)}
-	p.opaque(rewrite.Opaque(p.Target.Decision.Rule), why)
+	p.adopt(p.Target.binding.Opaque(p.decided.Kind, cause, fmt.Sprintf(format, args...)))
 }
 
-func (p *Plan) findTenant(scope *Scope) bool {
-	sources := &scope.Policy.Tenant
-	var comment string
-	if sources.Comment != "" && scope.Role.Tenant == "" && scope.Role.Scope != policy.ScopeSystem {
-		var err error
-		if comment, err = p.s.commentTenant(sources.Comment); err != nil {
-			p.cannot(rewrite.Syntax, "%v", err)
-			return false
-		}
+// opaqueAnywhere gives up on a statement whose table is unknown, unless the plan is stricter already.
+func (p *Plan) opaqueAnywhere(cause rewrite.Cause, why string) {
+	outcome := rewrite.OpaqueOutcome(p.scope.Policy, &rewrite.Rejection{Cause: cause, Why: why})
+	if outcome.Action > p.Action {
+		p.adopt(rewrite.Plan{Outcome: outcome})
 	}
-	if p.tenant = tenant.Of(scope.Role, comment, sources.Variable); scope.VariableUnset {
-		p.tenant.Variable = ""
-	}
-	return true
+}
+
+// Outcome is what the DBA is told of a run. It follows the changes that a caller has made to Action and Rejection.
+func (p *Plan) Outcome() rewrite.Outcome {
+	outcome := p.decided.Outcome
+	outcome.Action, outcome.Rejection = p.Action, p.Rejection
+	return outcome
 }
 
 // Fallback turns a plan that verifies into one that needs no savepoint and leaves the app's assignments as they are.

@@ -23,7 +23,7 @@ func (p *Plan) screenable() bool {
 		return false
 	}
 	needed := slices.Clone(t.tenants)
-	for _, parts := range append([]mysqlcatalog.Key{{Parts: t.conflictKey}}, t.table.Keys...) {
+	for _, parts := range append([]mysqlcatalog.Key{{Parts: p.conflictKey}}, t.table.Keys...) {
 		for _, part := range parts.Parts {
 			if part.Column == "" || part.Prefix > 0 {
 				return false
@@ -49,7 +49,7 @@ func (p *Plan) screenable() bool {
 
 // rowValue writes what the row gives a column.
 func (w *writer) rowValue(c *targetColumn) {
-	switch at := slices.Index(w.written, c); {
+	switch at := w.place(c); {
 	case at >= 0 && w.row.values[at].Kind != mysqllex.ExprDefault:
 		w.repeat(&w.row.values[at])
 	case w.stamps && c == w.Target.tenants[0]:
@@ -120,5 +120,5 @@ func ScreenResult(value string) (reason rewrite.Reason, outOfReach, unmatched bo
 // SeesOwnInserts reports whether the rows that one run inserts may trip the guard of a second:
 // they may be out of its reach, or among those that it reads.
 func (p *Plan) SeesOwnInserts() bool {
-	return len(p.Target.visible) > 0 || p.refusesOtherTenant() || p.s.holds(p.s.insert.source, "select", "table")
+	return p.decided.Has(rewrite.Visible) || p.decided.Has(rewrite.CallersTenant) || p.s.holds(p.s.insert.source, "select", "table")
 }

@@ -244,7 +244,7 @@ func (w *writer) merges() {
 			w.put(",NULL)")
 		case c == nil:
 			w.wrap(value, "NULL") // the server will not know it either, unless the catalog is stale
-		case c.kept && !w.keepsValue(value, c):
+		case w.decided.Voids(i):
 			w.void(c, value)
 		case w.guard == guardNote && (value.Kind != mysqllex.ExprColumn || !w.keepsValue(value, c)):
 			w.wrap(value, c.stored)
@@ -254,7 +254,7 @@ func (w *writer) merges() {
 	}
 	w.copyTo(in.merges[len(in.merges)-1].Value.End)
 	for _, c := range w.Target.columns {
-		if c.kept && c.OnUpdate && c.Writable && !slices.Contains(w.merged, c) {
+		if c.OnUpdate && w.Target.binding.Keeps(c.id) && c.Writable && !slices.Contains(w.merged, c) {
 			w.put(",", c.quoted, "=", c.stored)
 		}
 	}

@@ -51,11 +51,17 @@ type Statement struct {
 	change  changeParts
 	dynamic dynamicParts
 	inner   []*Statement // of a Block
+	literal *Statement   // what a PREPARE or an EXECUTE IMMEDIATE in a block is given, if that is one string
+	depth   int          // counts the strings that the statement is inside of
 }
 
 // Read reads the first statement of a message. UPDATE and DELETE are Plain unless updates is set.
 func (s *Statement) Read(sql []byte, settings *Settings, updates bool) {
-	*s = Statement{settings: settings, insert: s.insert.reset()}
+	s.read(sql, settings, updates, 0)
+}
+
+func (s *Statement) read(sql []byte, settings *Settings, updates bool, depth int) {
+	*s = Statement{settings: settings, insert: s.insert.reset(), depth: depth}
 	var c mysqllex.Cursor
 	c.Open(settings.dialect, sql, 0, 0)
 	s.recognise(&c, updates)
@@ -191,26 +197,34 @@ func (s *Statement) holds(at mysqllex.Span, keywords ...string) bool {
 // Params counts the statement's placeholders.
 func (s *Statement) Params() int { return s.params }
 
-// commentTenant returns the tenant in the statement's last comment that has the key.
-// Some libraries put that comment after the semicolon.
-func (s *Statement) commentTenant(key string) (value string, err error) {
-	search := func(text []byte) {
+// Claim returns what the statement's comments say of its tenant. Some libraries put that comment after the semicolon.
+func (s *Statement) Claim(sources tenant.Sources) tenant.Claim {
+	if !sources.ReadsComments() {
+		return tenant.Claim{}
+	}
+	return s.addClaim(tenant.Claim{}, sources)
+}
+
+func (s *Statement) addClaim(claim tenant.Claim, sources tenant.Sources) tenant.Claim {
+	read := func(text []byte) {
 		mysqllex.EachComment(s.settings.dialect, text, func(at mysqllex.Span, marker bool) {
-			if !marker && err == nil {
-				var found string
-				if found, err = tenant.FromComment(text[at.Start:at.End], key); found != "" {
-					value = found
-				}
+			if !marker {
+				claim = sources.Read(claim, text[at.Start:at.End])
 			}
 		})
 	}
-	if key != "" && s.hasNote {
-		search(s.Text)
+	if s.hasNote {
+		read(s.Text)
 	}
-	if key != "" && len(s.Rest) > 0 && s.Alone() {
-		search(s.Rest)
+	if len(s.Rest) > 0 && s.Alone() {
+		read(s.Rest)
 	}
-	return value, err
+	for _, inner := range s.inner {
+		if inner.literal != nil {
+			claim = inner.literal.addClaim(claim, sources)
+		}
+	}
+	return claim
 }
 
 // tableKey appends bytes that tell the table's name from all others.

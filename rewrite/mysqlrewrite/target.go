@@ -3,7 +3,6 @@ package mysqlrewrite
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
@@ -16,65 +15,47 @@ import (
 type Target struct {
 	Decision rewrite.Decision
 
+	binding *rewrite.Binding
 	name    policy.TableName // as statements spell it
 	table   *mysqlcatalog.Table
-	obscure *rewrite.Rejection // why no upsert on it can be fenced
 
-	hidesTenant bool // it is a view, and shows no tenant column of its table
-
-	columns     []*targetColumn
-	listed      []*targetColumn // what an INSERT with no column list writes
-	tenants     []*targetColumn
-	auto        *targetColumn
-	visible     []string
-	conflictKey []mysqlcatalog.KeyPart
+	columns []*targetColumn
+	byName  map[string]*targetColumn // under each column's own spelling, and in lower case
+	listed  []*targetColumn          // what an INSERT with no column list writes
+	tenants []*targetColumn
+	auto    *targetColumn
+	visible []string // Decision.Visible, with its names bound to the stored row
 }
 
+// A targetColumn is a column that statements can name.
 type targetColumn struct {
 	mysqlcatalog.Column
+	id     rewrite.ColumnID
+	index  int    // in Target.columns
 	quoted string // `c`
 	stored string // `t`.`c`
-	kept   bool
 }
 
 // UnknownTarget stands for a table that Lookup failed on.
 func UnknownTarget(name policy.TableName, p *policy.Policy, failure error) *Target {
-	t := &Target{Decision: rewrite.Decision{Rule: p.Rule(name)}, name: name, table: &mysqlcatalog.Table{Names: []policy.TableName{name}}}
-	t.refuse(rewrite.TableHidden, "the columns of %s cannot be read (%v)", name.Name, failure)
-	return t
+	b := rewrite.BindUnknown(name, p, fmt.Sprintf("the columns of %s cannot be read (%v)", name.Name, failure))
+	return &Target{Decision: b.Decision, binding: b, name: name, table: &mysqlcatalog.Table{Names: b.Table.Names}}
 }
 
 // NewTarget applies the policy to a table, for statements under these settings.
 func NewTarget(known *Table, settings *Settings, p *policy.Policy, role policy.Role) *Target {
 	table := &known.facts
-	t := &Target{name: table.Names[len(table.Names)-1], table: table}
-	for _, c := range table.Columns {
-		column := &targetColumn{Column: c, quoted: mysqllex.QuoteName(c.Name), stored: mysqllex.QuoteName(t.name.Name) + "." + mysqllex.QuoteName(c.Name)}
-		if t.columns = append(t.columns, column); !c.Invisible {
-			t.listed = append(t.listed, column)
-		}
-		if c.Auto {
-			t.auto = column
-		}
+	charset := ""
+	if settings.dialect.Charset != mysqllex.UTF8 {
+		charset = settings.client
 	}
-	rule := p.Rule(table.Names...)
-	t.Decision = rewrite.Decide(rule, role, table.StoredNames)
-	if rule.Mode == policy.Off {
-		return t
-	}
-	if !t.Decision.Fenced() && len(table.Joined) == 0 { // a view may give a column the tenant's name
-		var shown []string
-		for _, c := range t.columns {
-			if c.StoredName != "" {
-				shown = append(shown, c.Name)
-			}
-		}
-		t.Decision = rewrite.Decide(rule, role, shown)
-	}
-	t.checkSight(p, role)
-	t.checkEncoding(settings)
-	if t.obscure == nil && t.Decision.Fenced() {
-		t.bindRule()
+	b := rewrite.Bind(table.Neutral(charset), p, role)
+	t := &Target{Decision: b.Decision, binding: b, name: table.Names[len(table.Names)-1], table: table}
+	t.addColumns()
+	if b.Fenced() {
+		t.bindTenants()
+		t.bindVisible()
+		t.checkColumnNames(settings)
 	}
 	return t
 }
@@ -85,146 +66,118 @@ func (t *Target) Table() string { return t.table.Names[0].Name }
 // Transactional reports whether the table's engine is known to roll back.
 func (t *Target) Transactional() bool { return t.table.Transactional }
 
-// refuse keeps the first reason that it is given.
-func (t *Target) refuse(cause rewrite.Cause, format string, args ...any) {
-	if t.obscure == nil {
-		t.obscure = &rewrite.Rejection{Cause: cause, Table: t.Table(), Why: fmt.Sprintf(format, args...)}
-	}
-}
+// Binding is the policy as it applies to the table.
+func (t *Target) Binding() *rewrite.Binding { return t.binding }
 
-// checkSight keeps a catalog that looks emptier than it is from failing open.
-func (t *Target) checkSight(p *policy.Policy, role policy.Role) {
-	d, table := &t.Decision, t.table
-	for _, base := range table.Joined {
-		inner := rewrite.Decide(p.Rule(slices.Concat(base.Names, table.Names)...), role, base.StoredNames)
-		if inner.Fenced() || base.Partial || base.Sealed || len(base.Joined) > 0 {
-			d.Rule = inner.Rule
-			t.refuse(rewrite.TableHidden, "the view %s joins %s, which may hold tenants", t.name.Name, base.Names[0].Name)
+func (t *Target) addColumns() {
+	t.byName = make(map[string]*targetColumn, len(t.table.Columns))
+	for i, c := range t.table.Columns {
+		column := &targetColumn{Column: c, id: t.table.StoredID(c.StoredName), index: i, quoted: mysqllex.QuoteName(c.Name)}
+		column.stored = mysqllex.QuoteName(t.name.Name) + "." + column.quoted
+		t.columns = append(t.columns, column)
+		t.byName[mysqlcatalog.FoldName(c.Name)] = column
+		if !c.Invisible {
+			t.listed = append(t.listed, column)
 		}
-	}
-	switch {
-	case d.Misnamed():
-		t.refuse(rewrite.TableHidden, "%s has no column %s, which the policy names as its tenant_column",
-			t.name.Name, strings.Join(d.Rule.TenantColumns, " or "))
-	case table.Partial && len(d.Tenant) < len(d.Rule.TenantColumns):
-		t.refuse(rewrite.TableHidden, "the login cannot see every column of %s, and needs SELECT on the tenant column", t.name.Name)
-	case table.Sealed && !d.Fenced() && len(d.Rule.TenantColumns) > 0:
-		t.refuse(rewrite.TableHidden, "the view %s shows no tenant column, and the login cannot see the table under it", t.name.Name)
-	}
-}
-
-// checkEncoding covers sessions that do not speak UTF-8, as the policy does. Only ASCII is the same to both.
-func (t *Target) checkEncoding(settings *Settings) {
-	if settings.dialect.Charset == mysqllex.UTF8 {
-		return
-	}
-	rule := &t.Decision.Rule
-	names := slices.Concat(rule.TenantColumns, rule.InsertOnly, rule.ConflictKey)
-	for _, name := range t.table.Names {
-		names = append(names, name.String())
+		if c.Auto {
+			t.auto = column
+		}
 	}
 	for _, c := range t.columns {
-		if t.Decision.Fenced() && settings.dialect.Charset != mysqllex.ASCIISafe {
-			names = append(names, c.Name)
-		}
-	}
-	if !isASCII(strings.Join(names, "")) {
-		t.refuse(rewrite.Encoding, "a name in the table or the policy is not ASCII, and the connection's character set is %s", settings.client)
+		t.byName[c.Name] = c
 	}
 }
 
-func (t *Target) bindRule() {
-	d := &t.Decision
-	for _, name := range d.Tenant {
-		column := t.storedColumn(name)
-		if column == nil {
-			t.hidesTenant = len(d.Tenant) == 1
-			t.refuse(rewrite.TableHidden, "the view %s hides the tenant column %s", t.name.Name, name)
-			return
+// bindTenants leaves out a tenant column that a view hides. The binding lets no upsert through such a view.
+func (t *Target) bindTenants() {
+	for _, id := range t.binding.Tenants {
+		column := t.shown(id)
+		if column != nil {
+			t.tenants = append(t.tenants, column)
 		}
-		t.tenants = append(t.tenants, column)
 	}
-	for _, c := range t.columns {
-		c.kept = d.Keeps(c.StoredName, c.Auto) || d.Keeps(c.Name, c.Auto)
-	}
-	for _, condition := range d.Visible {
-		bound, err := t.bind(condition)
+}
+
+func (t *Target) bindVisible() {
+	for _, condition := range t.Decision.Visible {
+		qualified, err := t.bind(condition)
 		if err != nil {
-			t.refuse(rewrite.TableHidden, "%v", err)
+			t.binding.Obstruct(rewrite.TableHidden, err.Error())
 		}
-		t.visible = append(t.visible, bound)
-	}
-	for _, name := range d.Rule.ConflictKey {
-		column := t.storedColumn(name)
-		if column == nil {
-			t.refuse(rewrite.TableHidden, "%s has no column %s, which the policy names in conflict_key", t.name.Name, name)
-			return
-		}
-		t.conflictKey = append(t.conflictKey, mysqlcatalog.KeyPart{Column: column.Name})
-	}
-	for _, k := range t.table.Keys { // the key itself knows which parts are prefixes
-		if len(k.Parts) == len(t.conflictKey) && !slices.ContainsFunc(k.Parts, func(part mysqlcatalog.KeyPart) bool {
-			return !slices.Contains(t.conflictKey, mysqlcatalog.KeyPart{Column: part.Column})
-		}) {
-			t.conflictKey = k.Parts
-			break
-		}
+		t.visible = append(t.visible, qualified)
 	}
 }
 
-// storedColumn finds a column by its name in the stored table, or else by a view's name for it.
-func (t *Target) storedColumn(name string) *targetColumn {
-	for _, c := range t.columns {
-		if mysqlcatalog.SameName(c.StoredName, name) {
-			return c
-		}
+// checkColumnNames covers the character sets in which the second byte of a character can be a backquote.
+// A guard may have to quote the name of any column.
+func (t *Target) checkColumnNames(settings *Settings) {
+	beyondASCII := func(c *targetColumn) bool { return !isASCII(c.Name) }
+	if settings.dialect.Charset > mysqllex.ASCIISafe && slices.ContainsFunc(t.columns, beyondASCII) {
+		t.binding.Obstruct(rewrite.Encoding, "a column's name is not ASCII, and the connection's character set is "+settings.client)
 	}
-	if containsFold(t.table.StoredNames, name) {
+}
+
+// shown returns the first column by which statements can name a stored one, or nil.
+func (t *Target) shown(id rewrite.ColumnID) *targetColumn {
+	names := t.binding.Table.Columns[id].Shown
+	if len(names) == 0 {
 		return nil
 	}
-	return t.named(name)
+	return t.byName[names[0]]
 }
 
+// named finds a column by the name that statements have for it, or returns nil.
 func (t *Target) named(name string) *targetColumn {
-	for _, c := range t.columns {
-		if mysqlcatalog.SameName(c.Name, name) {
-			return c
-		}
+	c := t.byName[name]
+	if c == nil {
+		c = t.byName[mysqlcatalog.FoldName(name)]
 	}
-	return nil
+	return c
 }
 
-// column finds the column that a statement names, or nil.
+// column finds the column that a statement names, or returns nil.
 func (t *Target) column(name []byte) *targetColumn {
-	for _, c := range t.columns {
-		if c.Name == string(name) {
-			return c
-		}
+	c := t.byName[string(name)]
+	if c == nil {
+		c = t.named(string(name))
 	}
-	if c := t.named(string(name)); c != nil || !mysqllex.Spells(name, "_rowid") {
-		return c
-	}
-	if keys := t.table.Keys; len(keys) > 0 && len(keys[0].Parts) == 1 { // the server's name for an integer key
+	// The server takes _rowid for the column of an integer key.
+	keys := t.table.Keys
+	if c == nil && mysqllex.Spells(name, "_rowid") && len(keys) > 0 && len(keys[0].Parts) == 1 {
 		return t.named(keys[0].Parts[0].Column)
 	}
-	return nil
+	return c
+}
+
+// storedID is the column's number in the decision. A nil column stands for a name that the table does not have.
+func (c *targetColumn) storedID() rewrite.ColumnID {
+	if c == nil {
+		return rewrite.NoColumn
+	}
+	return c.id
+}
+
+// keyOn returns the parts of the unique key on just these columns, since only the key knows which parts are prefixes.
+// If there is no such key, it returns the whole columns.
+func (t *Target) keyOn(columns []rewrite.ColumnID) []mysqlcatalog.KeyPart {
+	var whole []mysqlcatalog.KeyPart
+	for _, id := range columns {
+		whole = append(whole, mysqlcatalog.KeyPart{Column: t.shown(id).Name})
+	}
+	other := func(part mysqlcatalog.KeyPart) bool {
+		return !slices.Contains(whole, mysqlcatalog.KeyPart{Column: part.Column})
+	}
+	for _, k := range t.table.Keys {
+		if len(k.Parts) == len(whole) && !slices.ContainsFunc(k.Parts, other) {
+			return k.Parts
+		}
+	}
+	return whole
 }
 
 // wholeKey reports whether statements can name every part of a key.
 func wholeKey(k mysqlcatalog.Key) bool {
 	return !slices.ContainsFunc(k.Parts, func(part mysqlcatalog.KeyPart) bool { return part.Column == "" })
-}
-
-// keysHoldTenant reports whether two rows can only conflict if they have the same tenant.
-func (t *Target) keysHoldTenant() bool {
-	for _, k := range t.table.Keys {
-		for _, c := range t.tenants {
-			if !slices.Contains(k.Parts, mysqlcatalog.KeyPart{Column: c.Name}) {
-				return false
-			}
-		}
-	}
-	return len(t.table.Keys) > 0 && !t.table.Partial && !t.table.Sealed
 }
 
 // identity returns keys by which a stored row can be found again: one with no NULL in it, or else all.

@@ -1,7 +1,6 @@
 package mysqlrewrite
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 
@@ -145,7 +144,7 @@ func (w *writer) inserted(c *targetColumn) {
 // sent is inserted by way of the app's row alias, if it has one. Adding one would cost MySQL a third more.
 func (w *writer) sent(c *targetColumn) {
 	in := &w.s.insert
-	switch at := slices.Index(w.written, c); {
+	switch at := w.place(c); {
 	case !in.alias.IsName() || w.Doubt:
 		w.inserted(c)
 	case w.addsTenant() && c == w.Target.tenants[0]:

@@ -1,0 +1,184 @@
+package mysqlrewrite
+
+import (
+	"slices"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/rewrite"
+)
+
+// notesReach reports whether the guard keeps its answer in a variable for the later assignments. Only the
+// test of the same tenant is short and gives the same answer once assignments have run, and not on a blob.
+func (p *Plan) notesReach() bool {
+	isBlob := func(c *targetColumn) bool { return c.Blob }
+	return p.decided.Has(rewrite.Visible) || p.decided.Has(rewrite.SameKey) || slices.ContainsFunc(p.Target.tenants, isBlob)
+}
+
+// withinReach writes all the plan's checks as one test of the stored row, which is never NULL.
+func (w *writer) withinReach() {
+	for i := range w.decided.Checks {
+		if i > 0 {
+			w.put(" AND ")
+		}
+		w.check(&w.decided.Checks[i])
+	}
+}
+
+// verdict writes 0 for a row within reach, and otherwise one more than the rewrite.Reason.
+func (w *writer) verdict() {
+	reason := func(r rewrite.Reason) { w.putInt(int(r) + 1) }
+	w.put("CASE")
+	for i := range w.decided.Checks {
+		check := &w.decided.Checks[i]
+		w.put(" WHEN (")
+		w.check(check)
+		w.put(")=0 THEN ")
+		if check.Kind != rewrite.SameTenant {
+			reason(check.Kind.Reason())
+			continue
+		}
+		w.put("IF(")
+		w.isUnscoped()
+		w.put(",")
+		reason(rewrite.Unscoped)
+		w.put(",")
+		reason(rewrite.Foreign)
+		w.put(")")
+	}
+	w.put(" ELSE 0 END")
+}
+
+// check writes one of an upsert's checks.
+func (w *writer) check(check *rewrite.Check) {
+	switch check.Kind {
+	case rewrite.SameTenant:
+		w.sameTenant(check)
+	case rewrite.CallersTenant:
+		w.callersTenant(w.Target.shown(check.Columns[0]))
+	case rewrite.Visible:
+		w.put("(", w.Target.visible[check.Index], ") IS TRUE")
+	case rewrite.SameKey:
+		w.sameKey(w.conflictKey)
+	default: // no upsert on MySQL has such a check, and no row passes one that cannot be spelt
+		w.put("FALSE")
+	}
+}
+
+func (w *writer) sameTenant(check *rewrite.Check) {
+	if check.OrUnscoped {
+		w.put("(")
+		w.isUnscoped()
+		w.put(" OR ")
+	}
+	for i, id := range check.Columns {
+		if i > 0 {
+			w.put(" AND ")
+		}
+		w.sameValue(w.Target.shown(id))
+	}
+	if check.OrUnscoped {
+		w.put(")")
+	}
+}
+
+func (w *writer) callersTenant(c *targetColumn) {
+	w.put("(")
+	if w.tenant.Variable != "" {
+		w.hasTenant()
+		w.put("=0 OR ")
+	}
+	w.compare(c.stored, c, "<=>", w.connectionTenant)
+	w.put(")")
+}
+
+// isUnscoped tests that neither the connection nor the sent row has a tenant. The row is
+// the one that the server would insert, so a default or a trigger can give it a tenant.
+func (w *writer) isUnscoped() {
+	switch {
+	case w.tenant.Value != "":
+		w.put("FALSE")
+		return
+	case w.tenant.Variable != "":
+		w.hasTenant()
+		w.put("=0")
+	default:
+		w.put("TRUE")
+	}
+	for _, c := range w.Target.tenants {
+		w.put(" AND ")
+		w.lacksValue(c)
+	}
+}
+
+// lacksValue tests that the sent row has nothing in a tenant column. Where a row omits a column
+// that has no default and cannot be NULL, the server fills in zero or an empty string, and that is no tenant.
+func (w *writer) lacksValue(c *targetColumn) {
+	filledIn := !c.Nullable && c.Default == "" && !c.Generated && w.place(c) < 0
+	switch {
+	case w.guard == guardNone:
+		w.rowValue(c)
+		w.put(" IS NULL")
+	case !filledIn:
+		w.sent(c)
+		w.put(" IS NULL")
+	case c.Class == mysqlcatalog.ClassInteger, c.Class == mysqlcatalog.ClassDecimal:
+		w.put("(")
+		w.sent(c)
+		w.put("<>0) IS NOT TRUE")
+	default:
+		w.put("(LENGTH(TRIM(LEADING X'00' FROM CAST(")
+		w.sent(c)
+		w.put(" AS BINARY)))>0) IS NOT TRUE")
+	}
+}
+
+func (w *writer) sameValue(c *targetColumn) {
+	switch {
+	case w.guard == guardNone:
+		w.compare(c.stored, c, "<=>", func() { w.rowValue(c) })
+	case w.guard == guardWatch && w.stamps && c == w.Target.tenants[0]: // judge the row that enforce would send
+		w.put("IF(")
+		w.sent(c)
+		w.put("<=>")
+		w.fallback(c)
+		w.put(",")
+		w.compare(c.stored, c, "<=>", w.stamp)
+		w.put(",", c.stored, "<=>")
+		w.sent(c)
+		w.put(")")
+	default:
+		w.put(c.stored, "<=>")
+		w.sent(c)
+	}
+}
+
+// sameKey tests that the stored row has the key that was sent.
+func (w *writer) sameKey(parts []mysqlcatalog.KeyPart) {
+	w.put("(")
+	for i, part := range parts {
+		if i > 0 {
+			w.put(" AND ")
+		}
+		c := w.Target.named(part.Column)
+		if w.guard == guardNone {
+			w.compare(c.stored, c, "=", func() { w.rowValue(c) })
+			continue
+		}
+		w.prefix(part, func() { w.put(c.stored) })
+		w.put("=")
+		w.prefix(part, func() { w.sent(c) })
+	}
+	w.put(") IS TRUE")
+}
+
+func (w *writer) prefix(part mysqlcatalog.KeyPart, value func()) {
+	if part.Prefix == 0 {
+		value()
+		return
+	}
+	w.put("LEFT(")
+	value()
+	w.put(",")
+	w.putInt(part.Prefix)
+	w.put(")")
+}
