@@ -11,6 +11,28 @@ import (
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
+// An ending is what happens once a part of a script has been sent.
+type ending uint8
+
+const (
+	// finishes leaves the end of the script, and of its implicit transaction, to the server.
+	finishes ending = iota
+	// pauses waits for the part, and keeps its transaction open for the next one.
+	pauses
+	// handsOver waits for the client's BEGIN, COMMIT or ROLLBACK, which takes the wrapper from the proxy.
+	handsOver
+	// awaitsCommit waits for the last part, whose tag is held until the proxy has committed the wrapper.
+	awaitsCommit
+)
+
+// lastEnding returns the ending of the script's last part.
+func (s *script) lastEnding() ending {
+	if s.c.block.wrapped() {
+		return awaitsCommit
+	}
+	return finishes
+}
+
 // cutBefore runs all that comes before a statement.
 func (s *script) cutBefore(st *pglex.Statement) error {
 	waited := time.Now()
@@ -19,7 +41,7 @@ func (s *script) cutBefore(st *pglex.Statement) error {
 		err = s.checkSyntax()
 	}
 	if err == nil && s.part.statements > 0 {
-		err = s.send(st.Start, true)
+		err = s.send(st.Start, pauses)
 	}
 	s.c.now = s.c.now.Add(time.Since(waited))
 	return err
@@ -50,45 +72,54 @@ func (s *script) checkSyntax() error {
 	return errors.Join(err, c.relay.SayError(request.Err))
 }
 
-// send sends the current part, which ends at text[to]. With wait it leaves the transaction open for what follows.
-func (s *script) send(to int, wait bool) error {
-	c, p := s.c, s.part
+// send sends the current part, which ends at text[to].
+func (s *script) send(to int, end ending) error {
+	c := s.c
+	if end == handsOver {
+		s.watch().begins = true
+	}
+	p := s.part
 	s.part = part{from: to}
 	for _, effect := range p.effects {
 		c.follow(effect)
 	}
-	var request *pgwire.Request
-	if copies := slices.Contains(p.effects, pgrewrite.Copies); p.watch != nil || copies || wait || s.cut || c.wrapped {
-		request = &pgwire.Request{MayCopy: copies}
+	copies := slices.Contains(p.effects, pgrewrite.Copies)
+	asSent := end == finishes && !s.cut && len(p.edits) == 0
+	if asSent && p.watch == nil && !copies {
+		c.endBatch()
+		return c.pass(&s.message, nil)
 	}
+	request := &pgwire.Request{MayCopy: copies, OwnReady: end != finishes}
 	if p.watch != nil {
 		request.Watcher = p.watch
 	}
-	if !wait && !s.cut && !c.wrapped && len(p.edits) == 0 {
+	if asSent {
 		c.endBatch()
 		return c.pass(&s.message, request)
 	}
 	if err := c.own(&s.message); err != nil {
 		return err
 	}
-	handsOver := p.watch != nil && p.watch.begins
-	switch last := to == len(s.text()); {
-	case handsOver:
-	case !last && !c.inBlock():
+	switch {
+	case end == pauses && !c.inBlock():
 		// BEGIN turns the implicit transaction, with all that it has done, into a block.
 		p.edits = append(p.edits, pgrewrite.Edit{Start: to, End: to, Text: "BEGIN"})
-		request.HoldTag, c.wrapped, c.block = p.statements+1, true, inside
-	case last && c.wrapped:
-		request.HoldTag, wait = p.statements, true
+		request.HoldTag = p.statements + 1
+		c.block.wrap()
+	case end == awaitsCommit:
+		request.HoldTag = p.statements
 	}
-	s.cut, request.OwnReady = wait, wait
-	if err := s.transmit(p, to, request); err != nil || !wait {
+	s.cut = end != finishes
+	if err := s.transmit(p, to, request); err != nil || end == finishes {
 		return err
 	}
 	if err := c.await(request); err != nil {
 		return err
 	}
-	if c.wrapped = c.wrapped && !handsOver; to == len(s.text()) {
+	switch end {
+	case handsOver:
+		c.block.unwrap()
+	case awaitsCommit:
 		s.tag = request.Tag
 	}
 	return s.checkMode()

@@ -27,7 +27,7 @@ func (c *conn) execute(h pgwire.Header) error {
 	delete(c.portals, string(name))
 	s := p.statement
 	switch {
-	case c.wrapped && (s.effect == pgrewrite.Begins || s.effect == pgrewrite.Ends || s.effect == pgrewrite.NeedsBlock):
+	case c.block.wrapped() && (s.effect == pgrewrite.Begins || s.effect == pgrewrite.Ends || s.effect == pgrewrite.NeedsBlock):
 		return c.executeInWrapper(h, s.effect)
 	case p.plan == nil || s.effect == pgrewrite.Prepares:
 	case p.plan.NeedsVerdict():
@@ -77,7 +77,8 @@ func (c *conn) executeInWrapper(h pgwire.Header, effect pgrewrite.Effect) error 
 	if err := c.await(request); err != nil {
 		return err
 	}
-	c.wrapped = false
+	c.block.unwrap()
+	c.block.follow(effect)
 	return nil
 }
 

@@ -75,7 +75,7 @@ var errSkipped = errors.New("the query was skipped")
 
 func (s *script) run() error {
 	c := s.c
-	if c.wrapped || c.modeInDoubt(s.text()) {
+	if c.block.wrapped() || c.modeInDoubt(s.text()) {
 		if err := s.catchUp(); err != nil {
 			return err
 		}
@@ -94,7 +94,7 @@ func (s *script) run() error {
 	if s.cut && s.part.statements == 0 {
 		return nil
 	}
-	return s.send(len(s.text()), false)
+	return s.send(len(s.text()), s.lastEnding())
 }
 
 // catchUp waits for the replies to all that came before the script.
@@ -114,7 +114,7 @@ func (s *script) catchUp() error {
 func (s *script) statement(st *pglex.Statement) error {
 	c := s.c
 	effect, subject := pgrewrite.EffectOf(st)
-	if c.wrapped && effect == pgrewrite.NeedsBlock {
+	if c.block.wrapped() && effect == pgrewrite.NeedsBlock {
 		// It would have failed, and taken the implicit transaction with it.
 		if err := s.cutBefore(st); err != nil {
 			return err
@@ -145,9 +145,8 @@ func (s *script) statement(st *pglex.Statement) error {
 		change.position = s.part.statements - 1
 		s.watch().undo = append(s.watch().undo, change)
 	}
-	if c.wrapped && (effect == pgrewrite.Begins || effect == pgrewrite.Ends) {
-		s.watch().begins = true
-		return s.send(st.End, true)
+	if c.block.wrapped() && (effect == pgrewrite.Begins || effect == pgrewrite.Ends) {
+		return s.send(st.End, handsOver)
 	}
 	return nil
 }

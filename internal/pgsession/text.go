@@ -148,7 +148,7 @@ func (c *conn) reject(why *rewrite.Rejection) error {
 
 // rejectMessage rejects a message without keeping any of it.
 func (c *conn) rejectMessage(h pgwire.Header, why *rewrite.Rejection) error {
-	if c.simple && c.wrapped {
+	if c.simple && c.block.wrapped() {
 		return c.rejectInWrapper(h, why)
 	}
 	if err := c.reject(why); err != nil {

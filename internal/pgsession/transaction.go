@@ -11,43 +11,17 @@ import (
 
 // A transaction is what the proxy knows of the session's transaction beyond the server's latest status.
 type transaction struct {
-	// block is where the statements of the open batch have left it.
 	block blockState
-	// wrapped is set while a BEGIN of the proxy's holds open what the client takes for
-	// an implicit transaction. The proxy ends it where the server would have: at the end of the batch.
-	wrapped bool
 	// tainted is set if it has changed what names mean, which its end may change back.
 	tainted bool
 }
 
-type blockState uint8
-
-const (
-	asReported blockState = iota
-	inside
-	outside
-)
-
-// after returns the state once a statement with that effect has succeeded.
-func (b blockState) after(effect pgrewrite.Effect) blockState {
-	switch effect {
-	case pgrewrite.Begins:
-		return inside
-	case pgrewrite.Ends:
-		return outside
-	default:
-		return b
-	}
-}
-
 // inBlock reports whether the next statement runs in a transaction block. The relay must be settled.
-func (c *conn) inBlock() bool {
-	return c.block == inside || c.block == asReported && c.relay.Status() != pgwire.Idle
-}
+func (c *conn) inBlock() bool { return c.block.inside(c.relay.Status()) }
 
 // follow notes a statement that is being sent.
 func (c *conn) follow(effect pgrewrite.Effect) {
-	c.block = c.block.after(effect)
+	c.block.follow(effect)
 	if c.invalidates(effect) {
 		c.facts.forget()
 		c.tainted = true
@@ -64,7 +38,7 @@ func (c *conn) endBatch() {
 	if c.tainted && (!c.relay.Settled() || !c.inBlock()) {
 		c.facts.forget()
 	}
-	c.block = asReported
+	c.block.endBatch()
 }
 
 func (c *conn) atRest() {
@@ -78,7 +52,7 @@ func (c *conn) atRest() {
 }
 
 func (c *conn) sync(h pgwire.Header) error {
-	if !c.wrapped {
+	if !c.block.wrapped() {
 		c.endBatch()
 		return c.relay.Forward(h, nil)
 	}
@@ -93,8 +67,8 @@ func (c *conn) sync(h pgwire.Header) error {
 
 func (c *conn) functionCall(h pgwire.Header) error {
 	c.facts.forget() // the function may be set_config
-	if c.wrapped {
-		c.wrapped = false
+	if c.block.wrapped() {
+		c.block.unwrap()
 		if _, err := c.start(pgwire.Call{SQL: "COMMIT"}, pgwire.ToProxyWithNotices); err != nil {
 			return err
 		}
@@ -107,7 +81,7 @@ func (c *conn) functionCall(h pgwire.Header) error {
 // transaction, and sends the ReadyForQuery. tag is the last statement's, which the
 // server sends only once the commit has succeeded.
 func (c *conn) finishBatch(failed bool, tag []byte) error {
-	if c.wrapped && !failed {
+	if c.block.wrapped() && !failed {
 		if c.link.Client.Gone() {
 			return &wire.Error{Side: wire.Client, Err: io.EOF}
 		}
@@ -123,7 +97,7 @@ func (c *conn) finishBatch(failed bool, tag []byte) error {
 	if err := c.resync(); err != nil {
 		return err
 	}
-	if c.wrapped && c.relay.Status() != pgwire.Idle {
+	if c.block.wrapped() && c.relay.Status() != pgwire.Idle {
 		if err := c.unwrap(); err != nil {
 			return err
 		}
@@ -131,7 +105,8 @@ func (c *conn) finishBatch(failed bool, tag []byte) error {
 			return err
 		}
 	}
-	if c.wrapped = false; !failed {
+	c.block.unwrap()
+	if !failed {
 		if err := c.relay.Say(tag); err != nil {
 			return err
 		}
@@ -141,7 +116,7 @@ func (c *conn) finishBatch(failed bool, tag []byte) error {
 
 // unwrap rolls back the proxy's own transaction.
 func (c *conn) unwrap() error {
-	c.wrapped = false
+	c.block.unwrap()
 	c.follow(pgrewrite.Ends)
 	_, err := c.start(pgwire.Call{SQL: "ROLLBACK"}, pgwire.ToNobody)
 	return err

@@ -48,7 +48,8 @@ func (c *conn) runChecked(run *execution, last bool) ([]byte, error) {
 	}
 	var prelude []string
 	if !c.inBlock() {
-		prelude, c.wrapped, c.block = append(prelude, "BEGIN"), true, inside
+		prelude = append(prelude, "BEGIN")
+		c.block.wrap()
 	}
 	guarded, audience := run.plan.MayRefuse(), pgwire.ToClient
 	if guarded {
@@ -85,7 +86,7 @@ func (c *conn) runChecked(run *execution, last bool) ([]byte, error) {
 			return nil, c.undo(c.asRejection(newError(), c.rewriter.Reject(&rewrite.Rejection{Cause: rewrite.Limit, Why: fmt.Sprintf(
 				`results that wait for a verdict outgrew limits.statement_size (%d bytes); strategy = "inline" streams them`, c.relay.HoldLimit)})), false)
 		}
-		if err := c.relay.Say(request.Held); err != nil || !guarded || last && c.wrapped {
+		if err := c.relay.Say(request.Held); err != nil || !guarded || last && c.block.wrapped() {
 			return request.Tag, err
 		}
 		if c.simple {
@@ -112,7 +113,7 @@ func (c *conn) startAll(audience pgwire.Audience, statements ...string) error {
 func (c *conn) undo(failure *pgwire.Notice, recover bool) error {
 	var err error
 	switch {
-	case c.wrapped:
+	case c.block.wrapped():
 		err = c.unwrap()
 	case recover:
 		err = c.startAll(pgwire.ToNobody, rollbackTo, releaseIt)
