@@ -15,11 +15,8 @@ import (
 	"github.com/fenceproxy/fenceproxy/wire"
 )
 
-// Telling a client that there are too many takes a handshake, so that is bounded too.
-const (
-	maxSurplus     = 128
-	surplusTimeout = 5 * time.Second
-)
+// maxSurplus bounds the clients that are being told that there are too many, since that takes a handshake.
+const maxSurplus = 128
 
 // A seat is what the connection limit leaves for a new client.
 type seat uint8
@@ -77,7 +74,14 @@ func (c *clients) each(do func(*wire.Link)) int {
 func (p *Proxy) admit(l *listener, conn net.Conn) {
 	limits := &p.policy.Load().Limits
 	link := wire.NewLink(conn, p.driver)
-	client := &session.Client{Link: link, Endpoint: l.endpoint.Load(), Policy: p.policy.Load, Report: l.report}
+	client := &session.Client{
+		Link:     link,
+		Socket:   conn,
+		Draining: p.draining,
+		Endpoint: l.endpoint.Load(),
+		Policy:   p.policy.Load,
+		Report:   l.report,
+	}
 	var peer netip.AddrPort // stays zero on a Unix socket
 	client.Address, client.Local = "local", true
 	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
@@ -94,7 +98,7 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 		return
 	case surplus:
 		l.metrics.overLimit.Inc()
-		client.Surplus, timeout = true, min(timeout, surplusTimeout)
+		client.Surplus, timeout = true, min(timeout, session.SurplusTimeout)
 	case regular:
 	}
 	link.SetDeadline(time.Now().Add(timeout))

@@ -5,23 +5,33 @@ package session
 import (
 	"context"
 	"crypto/tls"
+	"net"
+	"time"
 
 	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/wire"
 )
 
+// SurplusTimeout is the longest that a client past limits.connections may take to hear of it.
+const SurplusTimeout = 5 * time.Second
+
 // A Handler serves the clients of one protocol, and holds what they share.
 type Handler interface {
 	// Serve returns when the client is done, with nil if it left in good order.
-	// The caller closes the link and logs the error. ctx bounds the dial only.
+	// The caller closes the link and logs the error. ctx ends when a drain cuts off
+	// the remaining clients; a link that runs learns of that from Abort.
 	Serve(ctx context.Context, client *Client) error
 }
 
 // A Client is an accepted connection, and all that its session needs from the process.
 type Client struct {
 	// Link has its login deadline set. The handler lifts it once the server accepts the login.
-	Link     *wire.Link
+	Link *wire.Link
+	// Socket is the connection under Link, for Listen. It is gone once the link runs.
+	Socket net.Conn
+	// Draining is closed when the drain begins. A link that runs has Link.Draining instead.
+	Draining <-chan struct{}
 	Endpoint *Endpoint
 	// Address is the client's own, taken from the PROXY header where there was one.
 	Address string
