@@ -42,6 +42,51 @@ func (s *Statement) say(label, format string, args ...any) {
 	s.Facts = append(s.Facts, Fact{label, fmt.Sprintf(format, args...)})
 }
 
+// sayBinding describes a table: the rule that applies to it, and what that rule makes of its columns.
+func (s *Statement) sayBinding(b *rewrite.Binding) {
+	rule := &b.Decision.Rule
+	s.say("table", "%s", b.Table.Names[0])
+	if rule.Entry == "" {
+		s.say("rule", "[fence], since no [[table]] matches; mode = %q", rule.Mode)
+	} else {
+		s.say("rule", "[[table]] %q, the first that matches; mode = %q", rule.Entry, rule.Mode)
+	}
+	if !b.Fenced() {
+		if rule.Mode != policy.Off {
+			s.say("fence", "none: it shows no column named %s", strings.Join(rule.TenantColumns, " or "))
+		}
+		return
+	}
+	var tenants, kept []string
+	for _, id := range b.Tenants {
+		tenants = append(tenants, b.Table.Columns[id].Name)
+	}
+	for id, column := range b.Table.Columns {
+		if b.Keeps(rewrite.ColumnID(id)) {
+			kept = append(kept, column.Name)
+		}
+	}
+	if b.Decision.System {
+		s.say("fence", `no tenant test, since the login has scope = "system"`)
+	} else {
+		s.say("fence", "the stored row's %s must equal the written row's", strings.Join(tenants, " and "))
+	}
+	for _, condition := range b.Decision.Visible {
+		s.say("visible", "%s", condition)
+	}
+	if len(kept) > 0 {
+		s.say("keeps", "%s", strings.Join(kept, ", "))
+	}
+}
+
+// sayOutcome says what becomes of one write. The binding is nil if the write's table is unknown.
+func (s *Statement) sayOutcome(outcome rewrite.Outcome, b *rewrite.Binding) {
+	s.sayAction(outcome.Action, outcome.Rejection)
+	if b != nil {
+		s.sayStrategy(outcome.Action, &b.Decision.Rule)
+	}
+}
+
 func (s *Statement) sayTable(name policy.TableName, d *rewrite.Decision) {
 	rule := &d.Rule
 	s.say("table", "%s", name)
