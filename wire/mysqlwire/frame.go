@@ -224,13 +224,20 @@ func (w *walk) resultSet(lead []byte) (more bool, err error) {
 	if err != nil || w.Failed {
 		return false, err
 	}
-	if !w.has(mysql.CLIENT_DEPRECATE_EOF) && w.status&mysql.SERVER_STATUS_CURSOR_EXISTS != 0 {
+	if !w.has(mysql.CLIENT_DEPRECATE_EOF) && opensCursor(w.status) {
 		return false, nil // the rows wait for COM_STMT_FETCH
 	}
 	if w.held != nil {
 		w.held.rowsAt, w.held.columns = len(w.held.messages), int(columns)
 	}
 	return w.rows()
+}
+
+// opensCursor reports whether the EOF after a result's columns says that the rows stay on the server.
+// A procedure's own open cursor sets the same flag on results whose rows do follow. Those always
+// announce a further result, the CALL's own, and a client's cursor never does.
+func opensCursor(status uint16) bool {
+	return status&mysql.SERVER_STATUS_CURSOR_EXISTS != 0 && status&mysql.SERVER_MORE_RESULTS_EXISTS == 0
 }
 
 // upload relays the request of LOAD DATA LOCAL, and the file up to the empty message that ends it.
