@@ -16,7 +16,7 @@ type backlog struct {
 
 func (b *backlog) bytes() []byte { return b.queued[b.sent:] }
 func (b *backlog) empty() bool   { return b.sent == len(b.queued) }
-func (b *backlog) room() int     { return Window - len(b.queued) }
+func (b *backlog) room() int     { return max(0, Window-len(b.queued)) }
 
 func push[T string | []byte](b *backlog, p T) {
 	if b.loan == nil && len(p) > 0 {

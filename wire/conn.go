@@ -162,6 +162,13 @@ func (c *Conn) CopyN(dst io.Writer, n int) error {
 // another task may run then: tasks that share a Conn must take turns by message.
 func (c *Conn) Write(p []byte) (int, error) { return write(c, p) }
 
+// Append queues a few bytes and never waits, so no other task runs before the caller's next step.
+func (c *Conn) Append(p []byte) {
+	if c.writeErr == nil {
+		push(&c.out, p)
+	}
+}
+
 // WriteString is Write for a string.
 func (c *Conn) WriteString(s string) (int, error) { return write(c, s) }
 

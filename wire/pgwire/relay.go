@@ -27,6 +27,7 @@ type Relay struct {
 	open      bool // extended-protocol messages were sent since the last batch ended
 	executed  bool // and one of them ran a statement
 	unflushed bool // the server may be sitting on replies
+	extended  bool // an extended-protocol message, be it only a Flush, was sent since the last batch ended
 	skipping  bool
 	copying   *Request // the latest that MayCopy
 
@@ -137,12 +138,19 @@ func (r *Relay) expect(t Type, request *Request) bool {
 		request.fail(nil)
 		return false
 	}
+	if (t == Query || t == FunctionCall) && r.extended {
+		// An error for the message before makes the server skip this one, and send no ReadyForQuery.
+		r.sendBarrier(nil)
+	}
 	switch t {
 	case Sync, Query, FunctionCall:
 		r.batches++
-		r.open, r.executed, r.unflushed, r.skipping = false, false, false, false
+		r.open, r.extended, r.executed, r.unflushed, r.skipping = false, false, false, false, false
+	case Flush:
+		r.extended = r.extended || !r.inCopy()
+		return true
 	case Parse, Bind, Describe, Execute, Close:
-		r.open, r.unflushed = true, true
+		r.open, r.extended, r.unflushed = true, true, true
 		r.executed = r.executed || t == Execute && !request.private()
 	case CopyDone, CopyFail:
 		if r.copying != nil {
@@ -153,7 +161,7 @@ func (r *Relay) expect(t Type, request *Request) bool {
 	default:
 		return true
 	}
-	r.owed.push(expectation{t, request})
+	r.owed.push(expectation{sent: t, request: request})
 	if request != nil {
 		if request.pending++; request.MayCopy {
 			r.copying = request
@@ -162,10 +170,33 @@ func (r *Relay) expect(t Type, request *Request) bool {
 	return true
 }
 
+// barrierMessage closes a portal that does not exist, which does nothing and cannot fail by itself.
+var barrierMessage = append(appendHeader(nil, Close, len(privateName)+2), "P"+privateName+"\x00"...)
+
+// sendBarrier gives a late error a message to answer.
+//
+// The server raises a statement_timeout that expired between two messages when it has read the
+// second, even if that is a Flush, which is owed no reply. It can also fail a message after its last
+// reply. An error that comes before the barrier's reply belongs to what was sent before the barrier.
+func (r *Relay) sendBarrier(request *Request) {
+	r.owed.push(expectation{sent: Close, request: request, barrier: true})
+	if request != nil {
+		request.pending++
+	}
+	r.server.Append(barrierMessage)
+}
+
 func (r *Relay) inCopy() bool { return r.copying != nil && r.copying.copyStarts > r.copying.copyEnds }
 
 // Await waits for all the replies to a request. The client's current message must have been consumed.
-func (r *Relay) Await(request *Request) error { return r.await(request.Done) }
+func (r *Relay) Await(request *Request) error {
+	last := r.owed.back()
+	if r.unflushed && last.sent == Execute && last.request == request && !request.MayCopy {
+		// Otherwise the request could be done, and the Flush behind it then fail its transaction.
+		r.sendBarrier(request)
+	}
+	return r.await(request.Done)
+}
 
 // Settle waits until Settled.
 func (r *Relay) Settle() error { return r.await(r.Settled) }

@@ -39,13 +39,15 @@ func (r *Relay) reply(h Header) error {
 	var err error
 	switch {
 	case h.Type == errorResponse || h.Type == noticeResponse:
-		return r.notice(h, owed)
+		return r.notice(h)
 	case h.Type == notificationResponse:
 		return r.pass(h)
 	case h.Type == parameterStatus:
 		return r.parameter(h)
 	case h.Type == readyForQuery:
 		err = r.ready(h, owed)
+	case owed.barrier:
+		err = r.drop(h)
 	case request == nil:
 		err = r.pass(h)
 	default:
@@ -188,8 +190,8 @@ func (r *Relay) collect(h Header, request *Request) error {
 	return err
 }
 
-func (r *Relay) notice(h Header, owed expectation) error {
-	request := owed.request
+func (r *Relay) notice(h Header) error {
+	request := r.owed.front().request
 	if h.Type == noticeResponse && request == nil {
 		return r.pass(h)
 	}
@@ -222,8 +224,8 @@ func (r *Relay) notice(h Header, owed expectation) error {
 			return err
 		}
 	}
-	if h.Type == errorResponse && !r.owed.empty() {
-		r.abandon(owed, notice)
+	if h.Type == errorResponse {
+		r.abandon(notice)
 	}
 	return nil
 }
@@ -243,7 +245,15 @@ func amend(message []byte, notice *Notice, watcher Watcher) ([]byte, error) {
 }
 
 // abandon follows the server after an error: in the extended protocol it skips every message up to the next Sync.
-func (r *Relay) abandon(failed expectation, err *Notice) {
+func (r *Relay) abandon(err *Notice) {
+	if r.owed.empty() {
+		// The server failed on a Flush, or after the last reply to a message.
+		if r.extended {
+			r.Skip()
+		}
+		return
+	}
+	failed := r.owed.front()
 	if failed.sent.endsBatch() {
 		failed.request.fail(err)
 		return

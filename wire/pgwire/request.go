@@ -102,6 +102,7 @@ func (q *Request) fail(err *Notice) {
 type expectation struct {
 	sent    Type
 	request *Request
+	barrier bool // nobody gets its reply, unless that is an error
 }
 
 // endsBatch reports whether a message is answered by ReadyForQuery.
@@ -138,6 +139,14 @@ func (q *queue) front() expectation {
 		return expectation{}
 	}
 	return q.items[q.head]
+}
+
+// back returns the newest expectation, or a zero one.
+func (q *queue) back() expectation {
+	if q.empty() {
+		return expectation{}
+	}
+	return q.items[len(q.items)-1]
 }
 
 func (q *queue) push(e expectation) {
