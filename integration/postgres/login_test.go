@@ -86,7 +86,7 @@ func TestTLSPolicy(t *testing.T) {
 	verified := "sslmode=verify-full&sslrootcert=" + own.CA
 	check(t, login(clientTLS(own), verified+"&sslnegotiation=direct"))
 	wantCode(t, login(clientTLS(own)+`tls = "require"`, "sslmode=disable"), "28000", "sslmode=require")
-	wantCode(t, login(fmt.Sprintf("upstream_ca = %q", own.CA), "sslmode=disable"), "08006", "log")
+	wantCode(t, login(fmt.Sprintf("upstream_ca = %q", own.CA), "sslmode=disable"), "57P03", "log")
 	mutual := clientTLS(own) + fmt.Sprintf("tls_client_ca = %q", own.CA)
 	check(t, login(mutual, verified+"&sslcert="+own.ClientCert+"&sslkey="+own.ClientKey))
 	if login(mutual, verified) == nil {

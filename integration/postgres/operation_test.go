@@ -169,7 +169,7 @@ func TestServerDownOrDropping(t *testing.T) {
 	b.server.Kill()
 	wantCode(t, run(t, dropped, mend), "08006")
 	_, err = pgconn.Connect(patience(t), b.dsn(proxy.Addr))
-	wantCode(t, err, "08006", "cannot connect")
+	wantCode(t, err, "57P03", "cannot connect")
 	wantMetric(t, proxy, 1, "upstream_errors_total", "stage=connect")
 	wantMetric(t, proxy, 1, "upstream_errors_total", "stage=session")
 

@@ -45,7 +45,6 @@ func (h *handler) Serve(ctx context.Context, client *session.Client) error {
 	switch {
 	case startup.Cancel:
 		// It must get through a full proxy, and older clients send it with no TLS.
-		return startup.Connect(ctx, link, endpoint.Upstream, endpoint.UpstreamConfig)
 	case endpoint.TLS == policy.TLSRequire && link.Client.TLS() == nil:
 		return turnAway(&pgwire.Fatal{
 			Code: pgwire.InvalidAuthorization, Message: "fenceproxy: this listener requires TLS", Hint: "Connect with sslmode=require or stricter.",
@@ -57,6 +56,9 @@ func (h *handler) Serve(ctx context.Context, client *session.Client) error {
 	}
 	if err := startup.Connect(ctx, link, endpoint.Upstream, endpoint.UpstreamConfig); err != nil {
 		return turnAway(err)
+	}
+	if startup.Cancel {
+		return nil
 	}
 	c := newConn(h.rewriter, client, from)
 	c.replication = !slices.Contains([]string{"", "false", "off", "no", "0"}, strings.ToLower(startup.Parameter("replication")))
@@ -78,7 +80,8 @@ func explain(client *session.Client, from report.Origin, stage report.Stage, err
 		client.Report.UpstreamError(from, stage, err)
 		// The cause, with its addresses, is for the DBA's log only.
 		if stage == report.Connect {
-			return &pgwire.Fatal{Code: pgwire.ConnectionFailure, Message: "fenceproxy cannot connect to the server", Hint: "The proxy's log gives the cause."}
+			// On no other code does libpq go on to its next host, or pg_isready report a failure.
+			return &pgwire.Fatal{Code: pgwire.CannotConnectNow, Message: "fenceproxy cannot connect to the server", Hint: "The proxy's log gives the cause."}
 		}
 		return &pgwire.Fatal{Code: pgwire.ConnectionFailure, Message: "fenceproxy lost its connection to the server"}
 	case errors.Is(err, os.ErrDeadlineExceeded):

@@ -24,6 +24,7 @@ const (
 	SyntaxError          = "42601"
 	TooManyConnections   = "53300"
 	AdminShutdown        = "57P01"
+	CannotConnectNow     = "57P03"
 )
 
 // A Fatal is a reason to end a connection that its client should hear.

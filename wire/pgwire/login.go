@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"os"
 	"slices"
 
 	"github.com/jackc/pgproto3/v2"
@@ -36,7 +38,11 @@ type LoginOptions struct {
 func (r *Relay) Login(startup *Startup, options LoginOptions) error {
 	challenged := false
 	for first := true; ; first = false {
-		if err := r.relayAnswers(); err != nil {
+		err := r.relayAnswers()
+		if first && errors.Is(err, os.ErrDeadlineExceeded) {
+			return &wire.Error{Side: wire.Server, Err: fmt.Errorf("it did not answer the startup packet: %w", err)}
+		}
+		if err != nil {
 			return err
 		}
 		h, message, err := readLoginMessage(r.server)

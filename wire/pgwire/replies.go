@@ -12,8 +12,8 @@ import (
 // RelayReplies passes on what the server sends, from the end of the login until it fails.
 func (r *Relay) RelayReplies() error {
 	for !r.loggedIn {
-		if err := r.link.Park(); err != nil {
-			return err
+		if r.link.Park() != nil {
+			return nil // Login fails too, and knows which side is at fault.
 		}
 	}
 	for {
