@@ -39,6 +39,9 @@ func Blames(err error, side Side) bool {
 // only that task. What is written goes out before the link next waits, so the
 // replies to one batch share one system call.
 type Conn struct {
+	// Wait, if not nil, is called in place of Link.Park while a read waits for bytes.
+	Wait func() error
+
 	link *Link
 	side Side
 	sock socket
@@ -72,12 +75,19 @@ func (c *Conn) Peek(n int) ([]byte, error) {
 			c.link.flush()
 		}
 		if !c.fill() {
-			if err := c.link.Park(); err != nil {
+			if err := c.wait(); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return c.Buffered(), nil
+}
+
+func (c *Conn) wait() error {
+	if c.Wait != nil && c.link.running {
+		return c.Wait()
+	}
+	return c.link.Park()
 }
 
 // Discard drops n of the buffered bytes.
@@ -88,6 +98,10 @@ func (c *Conn) Readable() bool { return c.r < c.w || c.readErr != nil || c.fill(
 
 // Gone reports whether the peer has hung up and left nothing unread. Only a task may call it.
 func (c *Conn) Gone() bool { return c.Readable() && c.r == c.w }
+
+// HungUp reports whether the peer will send no more than it has, of which some may be unread.
+// It reads nothing, so what Peek returned stays valid. The peer may be dead, or still reading.
+func (c *Conn) HungUp() bool { return c.readErr != nil || c.sock.ended() }
 
 // fill reads once, and reports whether that brought bytes or an error.
 func (c *Conn) fill() bool {

@@ -22,6 +22,7 @@ type schedule interface {
 // errWouldBlock, and the link gets a turn when they can.
 type socket interface {
 	readable() bool // false only if read would block
+	ended() bool    // the peer has hung up, be it only for writing; bytes may still be unread
 	read(p []byte) (int, error)
 	write(p []byte) (int, error)
 	closeWrite()
@@ -41,6 +42,7 @@ func (wouldBlock) Temporary() bool { return true }
 type blockingSocket struct{ net.Conn }
 
 func (s blockingSocket) readable() bool              { return true }
+func (s blockingSocket) ended() bool                 { return false }
 func (s blockingSocket) read(p []byte) (int, error)  { return s.Read(p) }
 func (s blockingSocket) write(p []byte) (int, error) { return s.Write(p) }
 func (s blockingSocket) close()                      { _ = s.Close() }

@@ -75,6 +75,7 @@ func (s *portableSocket) readAhead() {
 }
 
 func (s *portableSocket) readable() bool { return !s.reading.Load() }
+func (s *portableSocket) ended() bool    { return s.readable() && s.readErr != nil }
 
 func (s *portableSocket) read(p []byte) (int, error) {
 	n := copy(p, s.unread)

@@ -142,6 +142,11 @@ func (l *Link) Abort() {
 
 func (l *Link) signal(flag *atomic.Bool) {
 	flag.Store(true)
+	l.askForTurn()
+}
+
+// askForTurn is for any goroutine.
+func (l *Link) askForTurn() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.nudge != nil {
@@ -213,6 +218,13 @@ func (l *Link) Park() error {
 		l.current.yield(struct{}{})
 	}
 	return l.err
+}
+
+// ParkUntil is Park that returns at t at the latest.
+func (l *Link) ParkUntil(t time.Time) error {
+	alarm := time.AfterFunc(time.Until(t), l.askForTurn)
+	defer alarm.Stop()
+	return l.Park()
 }
 
 // Wake gives the link's other tasks a turn before it next waits.

@@ -44,6 +44,7 @@ func (s *fdSocket) notice(events uint32) {
 }
 
 func (s *fdSocket) readable() bool { return s.ready }
+func (s *fdSocket) ended() bool    { return s.hungUp }
 
 // transfer never blocks, so it need not tell the scheduler that it is in a system call.
 func (s *fdSocket) transfer(call uintptr, p []byte, flags uintptr) (int, unix.Errno) {

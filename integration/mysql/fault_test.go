@@ -76,9 +76,10 @@ func (b *bed) settled(user string) {
 	}
 }
 
-func TestDeathBeforeTheVerdictCommitsNothing(t *testing.T) {
+// A client's death does not stop a statement that the server is not waiting in, just as on a direct connection.
+func TestOnlyAVerdictCommits(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
-		for _, victim := range []string{"client", "proxy"} {
+		for victim, note := range map[string]string{"client": "new", "proxy": "old"} {
 			b := newBed(t, server, "")
 			reached, resume := make(chan struct{}), make(chan struct{})
 			upstream := tap(t, server.Addr, func(dst, src net.Conn, back bool) {
@@ -99,7 +100,7 @@ func TestDeathBeforeTheVerdictCommitsNothing(t *testing.T) {
 			}
 			close(resume)
 			b.settled(user)
-			b.holds("SELECT note FROM items WHERE id = 2", "old")
+			b.holds("SELECT note FROM items WHERE id = 2", note)
 		}
 	})
 }

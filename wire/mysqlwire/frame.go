@@ -58,16 +58,15 @@ type walk struct {
 // Forward streams the server's reply to the client.
 func (r *Relay) Forward(shape Shape) (Outcome, error) {
 	w := walk{Relay: r}
+	r.hangup.lastReply = !r.More
 	err := w.reply(shape)
+	r.hangup.lastReply = false
 	return w.Outcome, err
 }
 
 // ForwardOK streams the reply to a statement if it starts with an OK, and otherwise leaves it for Hold.
 // It hides so many of the warnings, and returns the counts that the client got.
 func (r *Relay) ForwardOK(hide int) (counts OK, streamed bool, err error) {
-	if err := r.await(); err != nil {
-		return counts, false, err
-	}
 	lead, size, err := r.server.lead()
 	if err != nil || size == 0 || lead[0] != mysql.OK_HEADER {
 		return counts, false, err
@@ -98,9 +97,6 @@ func (r *Relay) Hold(shape Shape, limit int) (*Reply, error) {
 func (w *walk) reply(shape Shape) error {
 	if shape == NoReply {
 		return nil
-	}
-	if err := w.await(); err != nil {
-		return err
 	}
 	for more := true; more; {
 		lead, size, err := w.server.lead()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -31,12 +32,14 @@ type Relay struct {
 	status         uint16
 	statusKnown    bool
 	running        *Statement // what the command under way executes, if that is one of the proxy's
-	hungUp         bool       // the server has been told that the client is gone
+	hangup         hangup
 }
 
 // NewRelay returns the relay for a link that has been dialled.
 func NewRelay(link *wire.Link) *Relay {
-	return &Relay{link: link, client: leg{Conn: link.Client, side: wire.Client}, server: leg{Conn: link.Server, side: wire.Server}}
+	r := &Relay{link: link, client: leg{Conn: link.Client, side: wire.Client}, server: leg{Conn: link.Server, side: wire.Server}}
+	r.server.Wait = r.watchClient
+	return r
 }
 
 func (r *Relay) has(capability uint32) bool { return r.capabilities&capability != 0 }
@@ -81,6 +84,7 @@ func (r *Relay) Next(limit int) (command []byte, own bool, err error) {
 // Send starts a command, made of head and body, on the server's leg.
 func (r *Relay) Send(head, body []byte) {
 	r.server.seq, r.running = 0, nil
+	r.hangup.passAt = time.Time{}
 	r.server.write(head, body)
 }
 
@@ -121,24 +125,3 @@ func (r *Relay) LastWords() error {
 	r.client.torn = true
 	return &wire.Error{Side: wire.Server, Err: fmt.Errorf("it ended an idle connection: %w", io.EOF)}
 }
-
-// await waits for the start of a reply. If the client hangs up meanwhile the server learns of it,
-// as it would have directly, and nothing more can be sent for that client: a commit, say.
-func (r *Relay) await() error {
-	for !r.server.Readable() {
-		if !r.hungUp && r.client.Gone() {
-			r.hungUp = true
-			if err := r.server.CloseWrite(); err != nil {
-				return err
-			}
-			continue
-		}
-		if err := r.link.Park(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// ClientGone reports whether the client has hung up. It ends the validity of a command that is not the caller's own.
-func (r *Relay) ClientGone() bool { return r.hungUp || r.client.Gone() }

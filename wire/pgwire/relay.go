@@ -3,6 +3,7 @@ package pgwire
 import (
 	"io"
 	"slices"
+	"time"
 
 	"github.com/fenceproxy/fenceproxy/wire"
 )
@@ -230,13 +231,15 @@ func (r *Relay) await(done func() bool) error {
 }
 
 func (r *Relay) wait(done func() bool) (err error) {
-	for r.waiting = true; err == nil && !done(); {
+	var probeAt time.Time
+	r.waiting = true
+	for err == nil && !done() {
 		if r.unflushed && !r.inCopy() {
 			r.unflushed = false
 			_, err = r.server.Write(appendHeader(r.header[:0], Flush, 0))
 			continue
 		}
-		err = r.link.Park()
+		probeAt, err = r.watchClient(probeAt)
 	}
 	r.waiting = false
 	return err
