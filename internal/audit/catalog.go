@@ -15,11 +15,12 @@ import (
 
 // A Catalog is what one login can see of a database.
 type Catalog struct {
-	protocol policy.Protocol
 	tables   []*table // and views, in order of name
 	byName   map[policy.TableName]*table
 	routines []routine
 	logins   []string // nil if the login may not list them
+	// mergesByAnyKey is set where an upsert names no key, so that conflict_key applies.
+	mergesByAnyKey bool
 }
 
 type table struct {
@@ -52,14 +53,13 @@ type routine struct {
 	body       string // empty if the login may not see it
 }
 
-// Read reads the catalog: on MySQL of the connection's database, or with none of them all.
-func Read(ctx context.Context, conn *dbconn.Conn) (*Catalog, error) {
-	c := &Catalog{protocol: conn.Protocol, byName: map[policy.TableName]*table{}}
-	read := c.readPostgres
-	if conn.Protocol == policy.MySQL {
-		read = c.readMySQL
-	}
-	if err := read(&reader{ctx: ctx, conn: conn}); err != nil {
+// A Reader reads a catalog, in one dialect.
+type Reader func(context.Context, *dbconn.Conn) (*Catalog, error)
+
+func read(ctx context.Context, conn *dbconn.Conn, fill func(*Catalog, *reader) error) (*Catalog, error) {
+	c := &Catalog{byName: map[policy.TableName]*table{}}
+	err := fill(c, &reader{ctx: ctx, conn: conn})
+	if err != nil {
 		return nil, fmt.Errorf("read the catalog: %w", err)
 	}
 	slices.SortFunc(c.tables, func(a, b *table) int { return strings.Compare(a.name.String(), b.name.String()) })

@@ -60,7 +60,7 @@ func (a *auditor) checkEntry(t *table, d *rewrite.Decision) {
 			return !containsFold(rule.ConflictKey, whole)
 		})
 	}
-	if a.protocol == policy.MySQL && rule.ConflictKey != nil && !slices.ContainsFunc(t.keys, isConflictKey) {
+	if a.mergesByAnyKey && rule.ConflictKey != nil && !slices.ContainsFunc(t.keys, isConflictKey) {
 		unmatched(Medium, "its conflict_key (%s) is none of its unique keys", rule.ConflictKey, "List exactly the columns of one unique key.")
 	}
 	absent := slices.DeleteFunc(slices.Clone(rule.InsertOnly), func(name string) bool { return containsFold(t.columnNames(), name) })

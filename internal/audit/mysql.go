@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"context"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/dbconn"
@@ -13,7 +14,13 @@ func inScope(schema string) string {
 		schema + " NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
 }
 
+// MySQL is the Reader for MySQL and MariaDB. It reads the connection's database, or with none them all.
+func MySQL(ctx context.Context, conn *dbconn.Conn) (*Catalog, error) {
+	return read(ctx, conn, (*Catalog).readMySQL)
+}
+
 func (c *Catalog) readMySQL(r *reader) error {
+	c.mergesByAnyKey = true
 	r.rows("SET SESSION sql_select_limit = 18446744073709551615") // a server-wide limit would cut the catalog short
 	for _, row := range r.rows(`SELECT t.table_schema, t.table_name, t.table_type, IF(e.transactions = 'NO', t.engine, NULL)
 		FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine` + inScope("t.table_schema")) {

@@ -1,6 +1,11 @@
 package audit
 
-import "github.com/fenceproxy/fenceproxy/policy"
+import (
+	"context"
+
+	"github.com/fenceproxy/fenceproxy/internal/dbconn"
+	"github.com/fenceproxy/fenceproxy/policy"
+)
 
 const pgOwnSchema = `n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'`
 
@@ -54,6 +59,11 @@ const (
 	WHERE w.ev_type <> '1' AND ` + pgOwnSchema + `
 	ORDER BY 1, 2`
 )
+
+// Postgres is the Reader for PostgreSQL.
+func Postgres(ctx context.Context, conn *dbconn.Conn) (*Catalog, error) {
+	return read(ctx, conn, (*Catalog).readPostgres)
+}
 
 func (c *Catalog) readPostgres(r *reader) error {
 	const yes = "t"

@@ -10,30 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceproxy/fenceproxy/internal/audit"
-	"github.com/fenceproxy/fenceproxy/internal/dbconn"
 )
-
-const passwordHelp = `The password may be in the URL, or in PGPASSWORD, ~/.pgpass or MYSQL_PWD.`
-
-func dsnFlag(cmd *cobra.Command) *string {
-	dsn := cmd.Flags().String("dsn", "", "the database's `URL`: postgres://user@host/database or mysql://user@host/database")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("dsn", cobra.NoFileCompletions))
-	return dsn
-}
-
-// readCatalog returns the catalog, and the closed connection that it came over.
-func readCatalog(cmd *cobra.Command, dsn string) (*audit.Catalog, *dbconn.Conn, error) {
-	if dsn == "" {
-		return nil, nil, fmt.Errorf("%s needs --dsn URL", cmd.Name())
-	}
-	conn, err := dbconn.Open(cmd.Context(), dsn)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer conn.Close()
-	catalog, err := audit.Read(cmd.Context(), conn)
-	return catalog, conn, err
-}
 
 func auditCommand() *cobra.Command {
 	var kinds []string
@@ -67,11 +44,11 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
 		if err != nil {
 			return err
 		}
-		catalog, _, err := readCatalog(cmd, *dsn)
+		db, err := readDatabase(cmd, *dsn)
 		if err != nil {
 			return err
 		}
-		report := catalog.Audit(p)
+		report := db.catalog.Audit(p)
 		report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { return slices.Contains(*ignored, string(f.Kind)) })
 		if *asJSON {
 			encoder := json.NewEncoder(cmd.OutOrStdout())

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fenceproxy/fenceproxy/internal/dialect"
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
@@ -75,7 +76,7 @@ func configFlag(cmd *cobra.Command) (load func() (*policy.Policy, error)) {
 		if *path == "" {
 			return nil, fmt.Errorf("%s needs --config FILE", cmd.Name())
 		}
-		return policy.Load(*path, checkCondition)
+		return policy.Load(*path, dialect.CheckCondition)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fenceproxy/fenceproxy/internal/dbconn"
+	"github.com/fenceproxy/fenceproxy/internal/dialect"
 	"github.com/fenceproxy/fenceproxy/internal/explain"
 	"github.com/fenceproxy/fenceproxy/internal/textfile"
 	"github.com/fenceproxy/fenceproxy/policy"
@@ -40,28 +40,31 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
 	load, dsn := configFlag(cmd), dsnFlag(cmd)
 	file := cmd.Flags().StringP("file", "f", "", "read the SQL from this `FILE`")
 	user := cmd.Flags().String("user", "", "the `LOGIN` whose [[role]] applies (default: the URL's)")
-	protocol := cmd.Flags().String("protocol", "", "`postgres|mysql`, with no --dsn and listeners of both")
+	protocols := strings.Join(dialect.Protocols(), "|")
+	protocol := cmd.Flags().String("protocol", "", "`"+protocols+"`, with no --dsn and listeners of several")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		request, dialectOf := explain.Request{Login: *user}, policy.Protocol(*protocol)
-		var err error
-		if request.Policy, err = load(); err != nil {
+		p, err := load()
+		if err != nil {
 			return err
 		}
-		if request.SQL, err = readSQL(cmd.InOrStdin(), *file, args); err != nil {
+		sql, err := readSQL(cmd.InOrStdin(), *file, args)
+		if err != nil {
 			return err
 		}
+		request := explain.Request{SQL: sql, Policy: p, Login: *user}
+		d := dialect.Of(cmp.Or(policy.Protocol(*protocol), onlyProtocol(p)))
 		if *dsn != "" {
-			if request.Conn, err = dbconn.Open(cmd.Context(), *dsn); err != nil {
+			d, request.Conn, err = dialect.Connect(cmd.Context(), *dsn)
+			if err != nil {
 				return err
 			}
 			defer request.Conn.Close()
-			request.Login, dialectOf = cmp.Or(*user, request.Conn.User), request.Conn.Protocol
+			request.Login = cmp.Or(*user, request.Conn.User)
 		}
-		d, ok := dialects[cmp.Or(dialectOf, onlyProtocol(request.Policy))]
-		if !ok {
-			return errors.New("say which dialect this is, with --dsn, --protocol postgres or --protocol mysql")
+		if d == nil {
+			return errors.New("say which dialect this is, with --dsn or --protocol " + protocols)
 		}
-		statements, err := d.explain(cmd.Context(), request)
+		statements, err := d.Explain(cmd.Context(), request)
 		if err != nil {
 			return err
 		}

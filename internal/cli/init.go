@@ -7,8 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fenceproxy/fenceproxy/internal/audit"
-	"github.com/fenceproxy/fenceproxy/internal/dbconn"
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
@@ -27,11 +25,11 @@ mode. It reads only the catalog.
 	dsn := dsnFlag(cmd)
 	column := cmd.Flags().String("tenant-column", "", "use this column `NAME`, and do not guess")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		catalog, conn, err := readCatalog(cmd, *dsn)
+		db, err := readDatabase(cmd, *dsn)
 		if err != nil {
 			return err
 		}
-		text, err := firstPolicy(catalog, conn, *column)
+		text, err := firstPolicy(db, *column)
 		if err != nil {
 			return err
 		}
@@ -70,16 +68,16 @@ mode = "observe"
 # scope = "system"
 `
 
-func firstPolicy(catalog *audit.Catalog, conn *dbconn.Conn, column string) (string, error) {
+func firstPolicy(db *database, column string) (string, error) {
 	var others []string
-	for _, candidate := range catalog.Candidates() {
+	for _, candidate := range db.catalog.Candidates() {
 		if column == "" {
 			column = candidate.Column
 		} else if !strings.EqualFold(column, candidate.Column) {
 			others = append(others, fmt.Sprintf("%s (in %d)", candidate.Column, candidate.Tables))
 		}
 	}
-	with, without := catalog.Split(column)
+	with, without := db.catalog.Split(column)
 	switch {
 	case len(with)+len(without) == 0:
 		return "", errors.New("this login sees no table; check the database's name in the URL, and the login's grants")
@@ -92,12 +90,12 @@ func firstPolicy(catalog *audit.Catalog, conn *dbconn.Conn, column string) (stri
 		commentList("Tables that lack it, and are left alone", without) +
 		commentList("Other columns that may hold a tenant", others)
 
-	ports := map[policy.Protocol][2]string{policy.Postgres: {":6432", ":6433"}, policy.MySQL: {":6033", ":6034"}}[conn.Protocol]
-	port := ports[0]
-	if strings.HasSuffix(conn.Address, port) { // a pooler has it
-		port = ports[1]
+	port := db.dialect.Port
+	if strings.HasSuffix(db.address, fmt.Sprint(":", port)) { // The upstream is a pooler on its usual port.
+		port++
 	}
-	return fmt.Sprintf(firstPolicyFormat, conn.Protocol, "127.0.0.1"+port, conn.Address, notes, column), nil
+	listen := fmt.Sprint("127.0.0.1:", port)
+	return fmt.Sprintf(firstPolicyFormat, db.dialect.Protocol, listen, db.address, notes, column), nil
 }
 
 func commentList(heading string, items []string) string {

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceproxy/fenceproxy/internal/container"
+	"github.com/fenceproxy/fenceproxy/internal/dialect"
 	"github.com/fenceproxy/fenceproxy/internal/proxy"
 )
 
@@ -40,7 +41,7 @@ boundary, and the rest after limits.drain_timeout or at a second signal.`,
 			}
 			defer stop()
 		}
-		return serve(cmd.Context(), proxy.Options{Load: load, Handlers: handlers(), Log: cmd.ErrOrStderr(), Version: version()})
+		return serve(cmd.Context(), proxy.Options{Load: load, Handlers: dialect.Handlers(), Log: cmd.ErrOrStderr(), Version: version()})
 	}
 	return cmd
 }

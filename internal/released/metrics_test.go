@@ -10,10 +10,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/fenceproxy/fenceproxy/internal/mysqlsession"
-	"github.com/fenceproxy/fenceproxy/internal/pgsession"
+	"github.com/fenceproxy/fenceproxy/internal/dialect"
 	"github.com/fenceproxy/fenceproxy/internal/proxy"
-	"github.com/fenceproxy/fenceproxy/internal/session"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
@@ -36,7 +34,7 @@ var (
 func TestMetricsAndRoutes(t *testing.T) {
 	p, err := proxy.Start(proxy.Options{
 		Load:     func() (*policy.Policy, error) { return policy.Parse("policy.toml", []byte(bothProtocols), nil) },
-		Handlers: map[policy.Protocol]session.Handler{policy.Postgres: pgsession.New(), policy.MySQL: mysqlsession.New()},
+		Handlers: dialect.Handlers(),
 		Log:      io.Discard,
 	})
 	if err != nil {

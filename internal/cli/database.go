@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fenceproxy/fenceproxy/internal/audit"
+	"github.com/fenceproxy/fenceproxy/internal/dialect"
+)
+
+var passwordHelp = "The password may be in the URL, or in " + dialect.PasswordSources() + "."
+
+func dsnFlag(cmd *cobra.Command) *string {
+	dsn := cmd.Flags().String("dsn", "", "the database's `URL`: "+dialect.ExampleURLs())
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("dsn", cobra.NoFileCompletions))
+	return dsn
+}
+
+// A database is what audit and init learn from --dsn.
+type database struct {
+	dialect *dialect.Dialect
+	address string
+	catalog *audit.Catalog
+}
+
+func readDatabase(cmd *cobra.Command, dsn string) (*database, error) {
+	if dsn == "" {
+		return nil, fmt.Errorf("%s needs --dsn URL", cmd.Name())
+	}
+	d, conn, err := dialect.Connect(cmd.Context(), dsn)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	catalog, err := d.ReadCatalog(cmd.Context(), conn)
+	if err != nil {
+		return nil, err
+	}
+	return &database{dialect: d, address: conn.Address, catalog: catalog}, nil
+}
