@@ -12,27 +12,22 @@ import (
 
 type auditor struct {
 	*Catalog
-	policy    *policy.Policy
-	decisions map[*table]*rewrite.Decision
-	report    Report
+	policy   *policy.Policy
+	bindings map[*table]*rewrite.Binding
+	report   Report
 }
 
 // Audit holds a catalog against a policy.
 func (c *Catalog) Audit(p *policy.Policy) Report {
-	a := &auditor{Catalog: c, policy: p, decisions: map[*table]*rewrite.Decision{}, report: Report{Findings: []Finding{}}}
+	a := &auditor{Catalog: c, policy: p, bindings: map[*table]*rewrite.Binding{}, report: Report{Findings: []Finding{}}}
 	for _, t := range c.tables {
-		names := []policy.TableName{t.name}
-		if t.partition() {
-			names = []policy.TableName{t.root, t.name}
-		}
-		d := rewrite.Decide(p.Rule(names...), policy.Role{}, t.columnNames())
-		a.decisions[t] = &d
+		a.bindings[t] = a.bind(t.facts())
 	}
 	for _, t := range c.tables {
 		if t.view {
 			a.checkView(t)
 		} else {
-			a.checkTable(t, a.decisions[t])
+			a.checkTable(t, a.bindings[t])
 		}
 	}
 	for _, r := range c.routines {
@@ -50,23 +45,26 @@ func (c *Catalog) Audit(p *policy.Policy) Report {
 
 func (a *auditor) found(f Finding) { a.report.Findings = append(a.report.Findings, f) }
 
-func (a *auditor) checkTable(t *table, d *rewrite.Decision) {
-	for _, k := range t.keys {
-		a.checkKey(t, d, k)
+// bind applies the policy for a login that has no [[role]].
+func (a *auditor) bind(facts *rewrite.Table) *rewrite.Binding {
+	return rewrite.Bind(facts, a.policy, policy.Role{})
+}
+
+func (a *auditor) checkTable(t *table, b *rewrite.Binding) {
+	for i, k := range t.keys {
+		a.checkKey(t, b, k, b.Table.Keys[i])
 	}
-	if t.partition() { // in all else it is like its parent
+	if t.partition() { // In all else a partition is like its root.
 		return
 	}
 	a.report.Tables++
-	a.checkEntry(t, d)
-	if !d.Fenced() {
+	a.checkEntry(t, b)
+	if !b.Fenced() {
 		return
 	}
 	a.report.TenantTables++
-	for _, c := range t.columns {
-		if slices.Contains(d.Tenant, c.name) {
-			a.checkTenantColumn(t, c)
-		}
+	for _, id := range slices.Sorted(slices.Values(b.Tenants)) {
+		a.checkTenantColumn(t, t.columns[id])
 	}
 	if t.noRollback != "" {
 		a.found(Finding{Medium, NoRollback, t.name.String(), t.noRollback,
@@ -75,18 +73,23 @@ func (a *auditor) checkTable(t *table, d *rewrite.Decision) {
 	}
 }
 
-func (a *auditor) checkKey(t *table, d *rewrite.Decision, k key) {
-	missing := slices.DeleteFunc(slices.Clone(d.Tenant), func(name string) bool { return slices.Contains(k.parts, name) })
-	if len(missing) == 0 {
+func (a *auditor) checkKey(t *table, b *rewrite.Binding, k key, facts rewrite.Key) {
+	if b.HoldsTenant(facts) {
 		return
+	}
+	var missing []string
+	for _, id := range b.Tenants {
+		if !slices.Contains(facts.Columns, id) {
+			missing = append(missing, t.columns[id].name)
+		}
 	}
 	tenant := strings.Join(missing, ", ")
 	advice := fmt.Sprintf("Add %s to the key, or keep every writer behind fenceproxy, whose policy fences this table.", tenant)
-	if d.Rule.Mode == policy.Observe {
+	if b.Decision.Rule.Mode == policy.Observe {
 		advice = fmt.Sprintf(`Add %s to the key, or send every writer through fenceproxy and move from "observe" to "enforce".`, tenant)
 	}
 	a.found(Finding{High, GlobalKey, t.name.String(), k.name,
-		fmt.Sprintf("unique key %s (%s) lacks %s, so an upsert can land on another tenant's row", k.name, strings.Join(k.parts, ", "), tenant),
+		fmt.Sprintf("unique key %s lacks %s, so an upsert can land on another tenant's row", k, tenant),
 		advice})
 }
 
@@ -112,11 +115,17 @@ func (a *auditor) checkView(view *table) {
 			"this login may not see the view's definition", "Run the audit as a login with SHOW VIEW."})
 	}
 	for _, base := range a.bases(view) {
-		d := rewrite.Decide(a.policy.Rule(base.name, view.name), policy.Role{}, base.columnNames())
-		shown := rewrite.Decide(d.Rule, policy.Role{}, view.columnNames())
-		if len(shown.Tenant) < len(d.Tenant) {
+		b := a.bind(base.factsThrough(view))
+		var hidden []string
+		for _, id := range b.Tenants {
+			column := b.Table.Columns[id]
+			if len(column.Shown) == 0 {
+				hidden = append(hidden, column.Name)
+			}
+		}
+		if len(hidden) > 0 {
 			a.found(Finding{Medium, HidingView, view.name.String(), "",
-				fmt.Sprintf("the view takes inserts into %s, and does not show %s under that name", base.name, strings.Join(d.Tenant, ", ")),
+				fmt.Sprintf("the view takes inserts into %s, and does not show %s under that name", base.name, strings.Join(hidden, ", ")),
 				`Add the column to the view. An upsert through it that cannot be fenced is rejected, or with opaque = "pass" runs unfenced.`})
 		}
 	}

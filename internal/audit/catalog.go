@@ -42,10 +42,25 @@ type column struct {
 	foldsCase string // the type or collation that ignores letter case
 }
 
-// A key is a unique key. A part is a column's name only where the whole value counts.
+// A key is a unique key.
 type key struct {
 	name  string
-	parts []string
+	parts []keyPart
+}
+
+type keyPart struct {
+	text   string // as a DBA would write it
+	column string // empty for an expression
+	// inexact is set if two rows can collide on the part while their columns differ, as with a prefix.
+	inexact bool
+}
+
+func (k key) String() string {
+	var parts []string
+	for _, part := range k.parts {
+		parts = append(parts, part.text)
+	}
+	return k.name + " (" + strings.Join(parts, ", ") + ")"
 }
 
 type routine struct {
@@ -94,7 +109,7 @@ func (c *Catalog) tableOf(row []string) *table {
 }
 
 // addKeyPart takes a key's parts in order, one key after the other.
-func (t *table) addKeyPart(name, part string) {
+func (t *table) addKeyPart(name string, part keyPart) {
 	if len(t.keys) == 0 || t.keys[len(t.keys)-1].name != name {
 		t.keys = append(t.keys, key{name: name})
 	}

@@ -38,26 +38,25 @@ func (a *auditor) checkPolicy() {
 }
 
 // checkEntry finds the keys of a table's own entry that the table does not answer to.
-func (a *auditor) checkEntry(t *table, d *rewrite.Decision) {
-	rule := &d.Rule
+func (a *auditor) checkEntry(t *table, b *rewrite.Binding) {
+	rule := &b.Decision.Rule
 	unmatched := func(severity Severity, problem string, names []string, advice string) {
 		a.found(Finding{severity, Unmatched, t.name.String(), rule.Entry, fmt.Sprintf(problem, strings.Join(names, ", ")), advice})
 	}
-	if d.Misnamed() {
+	if b.Decision.Misnamed() {
 		unmatched(High, "its [[table]] names the tenant_column %s, which it lacks", rule.TenantColumns,
 			"Correct the entry. Until then, upserts on this table cannot be fenced.")
 	}
-	if !d.Fenced() {
-		if rule.Visible != "" && rule.Mode != policy.Off && !d.Misnamed() {
+	if !b.Fenced() {
+		if rule.Visible != "" && rule.Mode != policy.Off && !b.Decision.Misnamed() {
 			unmatched(Medium, "its [[table]] has visible, which does not apply since it lacks %s", rule.TenantColumns,
 				"Name this table's tenant_column in the entry.")
 		}
 		return
 	}
 	isConflictKey := func(k key) bool {
-		return len(k.parts) == len(rule.ConflictKey) && !slices.ContainsFunc(k.parts, func(part string) bool {
-			whole, _, _ := strings.Cut(part, "(")
-			return !containsFold(rule.ConflictKey, whole)
+		return len(k.parts) == len(rule.ConflictKey) && !slices.ContainsFunc(k.parts, func(part keyPart) bool {
+			return !containsFold(rule.ConflictKey, part.column)
 		})
 	}
 	if a.mergesByAnyKey && rule.ConflictKey != nil && !slices.ContainsFunc(t.keys, isConflictKey) {

@@ -37,14 +37,8 @@ func (c *Catalog) readMySQL(r *reader) error {
 	}
 	for _, row := range r.rows(`SELECT table_schema, table_name, index_name, column_name, sub_part, non_unique
 		FROM information_schema.statistics` + inScope("table_schema") + " ORDER BY index_name, seq_in_index") {
-		switch part, prefix := row[3], row[4]; {
-		case row[5] != "0":
-		case part == "":
-			c.tableOf(row).addKeyPart(row[2], "an expression")
-		case prefix != "":
-			c.tableOf(row).addKeyPart(row[2], part+"("+prefix+")")
-		default:
-			c.tableOf(row).addKeyPart(row[2], part)
+		if row[5] == "0" {
+			c.tableOf(row).addKeyPart(row[2], mysqlKeyPart(row[3], row[4]))
 		}
 	}
 	for _, row := range r.rows(`SELECT table_schema, table_name, is_updatable, view_definition
@@ -70,6 +64,17 @@ func (c *Catalog) readMySQL(r *reader) error {
 		return nil
 	}
 	return r.err
+}
+
+func mysqlKeyPart(column, prefixLength string) keyPart {
+	switch {
+	case column == "":
+		return keyPart{text: "an expression"}
+	case prefixLength != "":
+		return keyPart{text: column + "(" + prefixLength + ")", column: column, inexact: true}
+	default:
+		return keyPart{text: column, column: column}
+	}
 }
 
 // readView relies on the server's storing a definition with every table's name qualified and quoted.

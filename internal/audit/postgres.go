@@ -2,6 +2,8 @@ package audit
 
 import (
 	"context"
+	"strconv"
+	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/dbconn"
 	"github.com/fenceproxy/fenceproxy/policy"
@@ -16,9 +18,11 @@ const pgRelations = `WITH RECURSIVE r AS (
 	WHERE c.relkind IN ('r', 'p', 'v') AND ` + pgOwnSchema + `) `
 
 const (
-	pgTables = pgRelations + `
+	pgTables = pgRelations + `, tree (oid, root) AS (
+		SELECT oid, oid FROM r WHERE relkind = 'p' AND NOT relispartition
+		UNION ALL SELECT i.inhrelid, tree.root FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid)
 	SELECT r.nspname, r.relname, r.relkind = 'v', pg_relation_is_updatable(r.oid, true) & 8 <> 0, root.nspname, root.relname
-	FROM r LEFT JOIN r root ON r.relispartition AND root.oid = pg_partition_root(r.oid)`
+	FROM r LEFT JOIN tree ON r.relispartition AND tree.oid = r.oid LEFT JOIN r root ON root.oid = tree.root`
 
 	pgColumns = pgRelations + `, citext AS (
 		SELECT oid FROM pg_type WHERE typname = 'citext'
@@ -30,13 +34,16 @@ const (
 	JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_collation co ON co.oid = a.attcollation
 	ORDER BY a.attrelid, a.attnum`
 
-	// INCLUDE columns make nothing unique, and a partition's copy of its parent's key is no news.
+	// INCLUDE columns make nothing unique, and a partition's copy of its parent's key is no news. Under
+	// a nondeterministic collation that is not the column's own, rows with different values collide.
 	pgKeys = pgRelations + `
-	SELECT r.nspname, r.relname, ic.relname, coalesce(a.attname::text, pg_get_indexdef(ic.oid, part, true))
+	SELECT r.nspname, r.relname, ic.relname, a.attname, pg_get_indexdef(ic.oid, part, true),
+		CASE WHEN NOT co.collisdeterministic AND co.oid <> a.attcollation THEN co.collname END
 	FROM r JOIN pg_index i ON i.indrelid = r.oid AND i.indisunique
 	JOIN pg_class ic ON ic.oid = i.indexrelid AND NOT ic.relispartition
 	CROSS JOIN generate_series(1, i.indnkeyatts) part
 	LEFT JOIN pg_attribute a ON a.attrelid = r.oid AND a.attnum = i.indkey[part - 1]
+	LEFT JOIN pg_collation co ON co.oid = i.indcollation[part - 1]
 	ORDER BY r.oid, ic.relname, part`
 
 	pgViewSources = pgRelations + `
@@ -60,6 +67,25 @@ const (
 	ORDER BY 1, 2`
 )
 
+// pgLateColumns lists the catalog's columns that PostgreSQL 10 lacks, and what stands in for each.
+var pgLateColumns = []struct {
+	since          int // as server_version_num
+	column, before string
+}{
+	{110000, "i.indnkeyatts", "i.indnatts"},
+	{110000, "p.prokind", "(CASE WHEN p.proisagg OR p.proiswindow THEN 'a' ELSE 'f' END)"},
+	{120000, "co.collisdeterministic", "true"},
+}
+
+func pgForVersion(query string, version int) string {
+	for _, late := range pgLateColumns {
+		if version < late.since {
+			query = strings.ReplaceAll(query, late.column, late.before)
+		}
+	}
+	return query
+}
+
 // Postgres is the Reader for PostgreSQL.
 func Postgres(ctx context.Context, conn *dbconn.Conn) (*Catalog, error) {
 	return read(ctx, conn, (*Catalog).readPostgres)
@@ -70,24 +96,28 @@ func (c *Catalog) readPostgres(r *reader) error {
 	// One snapshot, and a path on which none of the app's functions can stand in for the catalog's.
 	r.rows("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 	r.rows("SET LOCAL search_path = pg_catalog, pg_temp")
+	var version int
+	for _, row := range r.rows("SHOW server_version_num") {
+		version, r.err = strconv.Atoi(row[0])
+	}
 	for _, row := range r.rows(pgTables) {
 		c.add(&table{
 			name: policy.TableName{Schema: row[0], Name: row[1]}, view: row[2] == yes, insertable: row[3] == yes,
 			root: policy.TableName{Schema: row[4], Name: row[5]},
 		})
 	}
-	for _, row := range r.rows(pgColumns) {
+	for _, row := range r.rows(pgForVersion(pgColumns, version)) {
 		t := c.tableOf(row)
 		t.columns = append(t.columns, column{name: row[2], nullable: row[3] == yes, foldsCase: row[4]})
 	}
-	for _, row := range r.rows(pgKeys) {
-		c.tableOf(row).addKeyPart(row[2], row[3])
+	for _, row := range r.rows(pgForVersion(pgKeys, version)) {
+		c.tableOf(row).addKeyPart(row[2], postgresKeyPart(row[3], row[4], row[5]))
 	}
 	for _, row := range r.rows(pgViewSources) {
 		t := c.tableOf(row)
 		t.reads = append(t.reads, policy.TableName{Schema: row[2], Name: row[3]})
 	}
-	for _, row := range r.rows(pgRoutines) {
+	for _, row := range r.rows(pgForVersion(pgRoutines, version)) {
 		c.routines = append(c.routines, routine{kind: row[0], name: row[1], body: row[2]})
 	}
 	for _, row := range r.rows("SELECT rolname FROM pg_roles WHERE rolcanlogin") {
@@ -95,4 +125,15 @@ func (c *Catalog) readPostgres(r *reader) error {
 	}
 	r.rows("ROLLBACK")
 	return r.err
+}
+
+func postgresKeyPart(column, expression, looseCollation string) keyPart {
+	switch {
+	case column == "":
+		return keyPart{text: expression}
+	case looseCollation != "":
+		return keyPart{text: column + " COLLATE " + looseCollation, column: column, inexact: true}
+	default:
+		return keyPart{text: column, column: column}
+	}
 }

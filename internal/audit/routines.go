@@ -39,7 +39,7 @@ func (a *auditor) checkRoutine(r routine) {
 	f := Finding{Low, StoredUpsert, "", r.name,
 		fmt.Sprintf("%s %s holds an upsert, which runs where the proxy cannot fence it", r.kind, r.name),
 		"It names no tenant table. Make sure that it cannot reach one."}
-	if slices.ContainsFunc(a.tables, func(t *table) bool { return a.decisions[t].Fenced() && containsFold(words, t.name.Name) }) {
+	if slices.ContainsFunc(a.tables, func(t *table) bool { return a.bindings[t].Fenced() && containsFold(words, t.name.Name) }) {
 		f.Severity, f.Advice = Medium, "Make it compare the stored row's tenant with the written one's, or move the upsert into the app."
 	}
 	a.found(f)

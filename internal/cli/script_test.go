@@ -34,7 +34,7 @@ func TestScripts(t *testing.T) { testscript.Run(t, params(t, nil, "testdata/*.tx
 // TestScriptsOnServers gives each script an empty database, with these variables:
 // PROTOCOL, UPSTREAM, DATABASE, and DSN, which has no password.
 func TestScriptsOnServers(t *testing.T) {
-	for _, flavor := range []testbed.Flavor{testbed.Postgres15, testbed.Postgres18, testbed.MariaDB, testbed.MySQL} {
+	for _, flavor := range testbed.Flavors(t) {
 		t.Run(string(flavor), func(t *testing.T) {
 			server := testbed.New(t, flavor, testbed.Options{})
 			testscript.Run(t, params(t, server, "testdata/both/*.txtar", "testdata/"+string(flavor.Protocol())+"/*.txtar"))
@@ -49,7 +49,13 @@ func params(t *testing.T, server *testbed.Server, patterns ...string) testscript
 			"status": status, "expand": expand, "signal": sendSignal, "await": await,
 			"sql": func(ts *testscript.TestScript, negated bool, args []string) { runSQL(ts, negated, args, server) },
 		},
-		Condition: func(name string) (bool, error) { return server != nil && name == string(server.Flavor.Protocol()), nil },
+		Condition: func(name string) (bool, error) {
+			// A condition is a protocol, or a range of releases such as postgres>=12.
+			if server == nil || name == string(server.Flavor.Protocol()) {
+				return server != nil, nil
+			}
+			return strings.ContainsAny(name, "<>") && server.Release.Is(name), nil
+		},
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			for _, name := range []string{"LISTEN", "METRICS"} {
