@@ -50,6 +50,8 @@ func (r *Relay) reply(h Header) error {
 		err = r.drop(h)
 	case request == nil:
 		err = r.pass(h)
+	case request.belongsToTrailer(h.Type):
+		err = r.trailerResult(h, request)
 	default:
 		err = r.result(h, request)
 	}

@@ -15,6 +15,8 @@ type Request struct {
 	SkipTags int
 	// HoldTag, if not zero, picks by its number after those the command tag that goes to Tag and not to the client.
 	HoldTag int
+	// Trailers are in the order that they run. They do not count for SkipTags or HoldTag.
+	Trailers []Trailer
 	// OwnReady keeps the ReadyForQuery of a Query or Sync from the client.
 	OwnReady bool
 	// MayCopy must be set if the server could answer with CopyInResponse.
@@ -35,6 +37,8 @@ type Request struct {
 	pending              int // messages with replies to come
 	completed            int // command tags seen
 	copyStarts, copyEnds int
+	trailersRun          int
+	ending               []byte // the reply that ended a statement whose trailer is running
 }
 
 // An Audience is who gets the replies to a request.
