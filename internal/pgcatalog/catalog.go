@@ -50,7 +50,8 @@ func (s *Session) Lookup(name policy.TableName) (target *pgrewrite.Target, lasti
 	}
 	target = pgrewrite.NewTarget(name, &r.Table, s.Policy, s.Login, s.Mode)
 	if target.Fenced() {
-		return target, true, s.complete(r)
+		err = s.complete(r)
+		return pgrewrite.NewTarget(name, &r.Table, s.Policy, s.Login, s.Mode), true, err
 	}
 	if r.outdated {
 		added, err := s.ask(1, newColumnQuery, r.oid)

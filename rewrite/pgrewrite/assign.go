@@ -6,117 +6,135 @@ import (
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
-// isColumn reports whether a span is just row.name, where row is bare or quoted.
-func (b *builder) isColumn(s span, row, name string) bool {
-	st := b.st
-	if s.to-s.from != 3 || !st.IsName(s.from) || st.Symbol(s.from+1) != '.' || !st.IsName(s.from+2) {
-		return false
-	}
-	qualifier := st.Name(s.from)
-	return (qualifier == row || pglex.QuoteName(qualifier) == row) && st.Name(s.from+2) == name
+// A voider makes the assignments of one SET list keep the stored values that the decision names.
+type voider struct {
+	*builder
+	g    *gate
+	sets []assignment
+	// survivor is set once an assignment of the list is sure to stay.
+	survivor bool
+	// spares are the columns that stand in for a voided identity column.
+	spares []*Column
 }
 
-// keep voids the assignments to insert-only columns, unless the table is only
-// observed, and lists those that would have mattered. sent names the proposed row, if there is one.
-func (b *builder) keep(sets []assignment, g *gate, sent string) (kept []string, why *rewrite.Rejection) {
-	if why := b.checkGeneratedTenant(sets, g, sent); why != nil {
-		return nil, why
-	}
-	b.spares, b.survivor = nil, false
+// void spells the voids of a SET list. first is the index of the list's first column among the write's assignments.
+func (b *builder) void(sets []assignment, first int, g *gate) *rewrite.Rejection {
+	v := &voider{builder: b, g: g, sets: sets}
 	for _, a := range sets {
-		var fields []Field
-		for _, c := range a.columns {
-			f, _ := g.field(c.name)
-			if fields = append(fields, f); !g.keeps(f) {
-				continue
-			}
-			if c.partial {
-				return nil, &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: "it assigns a part of the insert-only column " + c.name}
-			}
-			if !b.isColumn(a.value, g.row, c.name) && (!g.isTenant(f.Column) || !b.isColumn(a.value, sent, c.name)) {
-				kept = append(kept, c.name)
+		voided := make([]bool, len(a.columns))
+		for i, c := range a.columns {
+			voided[i] = g.plan.Voids(first + i)
+			if voided[i] && c.partial {
+				return g.reject("it assigns a part of the insert-only column " + c.name)
 			}
 		}
-		if g.Rule.Mode == policy.Observe || b.drop(a, fields[0], sets, g) {
+		first += len(a.columns)
+		if voided[0] && v.drop(a) {
 			continue
 		}
-		if b.survivor = true; slices.ContainsFunc(fields, g.keeps) {
-			if why := b.void(a, fields, sets, g); why != nil {
-				return nil, why
-			}
-		}
-	}
-	return kept, nil
-}
-
-// drop removes, with a comma next to it, an assignment to a kept column that
-// cannot be given its stored value. It leaves the last one, and any with a parameter.
-func (b *builder) drop(a assignment, f Field, sets []assignment, g *gate) bool {
-	if a.rowForm || !g.keeps(f) || f.Readable && (f.Column.Numbering != IdentityAlways || !b.isDefault(a.value)) ||
-		!b.survivor && a.whole == sets[len(sets)-1].whole || strings.Contains(b.text(a.value), "$") {
-		return false
-	}
-	if b.survivor {
-		b.replace(span{a.whole.from - 1, a.whole.to}, " ")
-	} else {
-		b.replace(span{a.whole.from, a.whole.to + 1}, " ")
-	}
-	return true
-}
-
-func (b *builder) void(a assignment, fields []Field, sets []assignment, g *gate) *rewrite.Rejection {
-	values, listed := b.assigned(a)
-	if !listed {
-		b.voidInQuery(a, fields, g)
-		return nil
-	}
-	for i, f := range fields {
-		if !g.keeps(f) {
+		v.survivor = true
+		if !slices.Contains(voided, true) {
 			continue
 		}
-		value := values[i]
-		switch isDefault := b.isDefault(value); {
-		case isDefault && f.Column.Numbering == IdentityAlways:
-			// Such a column takes nothing but DEFAULT, so the assignment goes to another that stays.
-			spare, ok := g.firstField(func(other Field) bool {
-				return other.Column != nil && other.Readable && !other.Column.Generated && other.Column.Numbering != IdentityAlways &&
-					!assigns(sets, g.Table, other.Column) && !slices.Contains(b.spares, other.Column)
-			})
-			if !ok {
-				return &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: "it gives an identity column a new number"}
-			}
-			b.spares = append(b.spares, spare.Column)
-			b.replace(a.columns[i].at, " "+pglex.QuoteName(spare.Name)+" ")
-			b.replace(value, " "+spare.of(g.row)+" ")
-		case isDefault || b.isColumn(value, excluded, f.Name):
-			b.replace(value, " "+f.of(g.row)+" ")
-		default:
-			// The dead branch keeps the expression's parameters, and the types that the server infers for them.
-			b.wrap(value, " CASE WHEN false THEN CAST((", ") AS "+f.Column.Declared+") ELSE "+f.of(g.row)+" END ")
+		why := v.void(a, voided)
+		if why != nil {
+			return why
 		}
 	}
 	return nil
 }
 
-func assigns(sets []assignment, t *Table, c *Column) bool {
-	_, _, ok := assignmentOf(sets, t, c)
-	return ok
+// drop removes, with a comma next to it, an assignment that cannot be given
+// the stored value. It leaves the last one, and any with a parameter.
+func (v *voider) drop(a assignment) bool {
+	f, _ := v.g.field(a.columns[0].name)
+	renumbers := f.Column.Numbering == IdentityAlways && v.isDefault(a.value)
+	last := !v.survivor && a.whole == v.sets[len(v.sets)-1].whole
+	if a.rowForm || f.Readable && !renumbers || last || strings.Contains(v.text(a.value), "$") {
+		return false
+	}
+	if v.survivor {
+		v.replace(span{a.whole.from - 1, a.whole.to}, " ")
+	} else {
+		v.replace(span{a.whole.from, a.whole.to + 1}, " ")
+	}
+	return true
 }
 
-// assignmentOf finds the assignment to a column, and the column's place in it.
-func assignmentOf(sets []assignment, t *Table, c *Column) (assignment, int, bool) {
-	for _, a := range sets {
-		for i, target := range a.columns {
-			if f, _ := t.field(target.name); f.Column == c {
-				return a, i, true
+func (v *voider) void(a assignment, voided []bool) *rewrite.Rejection {
+	values, listed := v.assigned(a)
+	if !listed {
+		v.voidInQuery(a, voided, v.g)
+		return nil
+	}
+	for i, c := range a.columns {
+		if !voided[i] {
+			continue
+		}
+		f, _ := v.g.field(c.name)
+		isDefault := v.isDefault(values[i])
+		switch {
+		case isDefault && f.Column.Numbering == IdentityAlways:
+			// Such a column takes nothing but DEFAULT, so the assignment goes to another column, which keeps its value.
+			spare, found := v.spare()
+			if !found {
+				return v.g.reject("it gives an identity column a new number")
 			}
+			v.replace(c.at, " "+pglex.QuoteName(spare.Name)+" ")
+			v.replace(values[i], " "+spare.of(v.g.row)+" ")
+		case isDefault || v.isColumn(values[i], excluded, f.Name):
+			v.replace(values[i], " "+f.of(v.g.row)+" ")
+		default:
+			v.voidExpression(values[i], f)
 		}
 	}
-	return assignment{}, 0, false
+	return nil
+}
+
+// voidExpression keeps an expression, for the sake of its parameters, in a test that never runs.
+// The result is the stored value in the column's own type, whatever that has become.
+func (v *voider) voidExpression(value span, f Field) {
+	stored := f.of(v.g.row)
+	prefix, suffix := "(", ")"
+	inner := unbracket(v.st, value)
+	switch {
+	case inner.to-inner.from > 1:
+		// Only a lone parameter or literal takes its type from the column.
+	case f.Column.unifies() && f.Column.Declared == f.Column.Base:
+		prefix, suffix = "COALESCE(", ", "+stored+")"
+	default:
+		prefix, suffix = "CAST(", " AS "+f.Column.Declared+")"
+	}
+	v.wrap(value, " CASE WHEN false AND "+prefix, suffix+" IS NULL THEN "+stored+" ELSE "+stored+" END ")
+}
+
+// spare takes a column that the list does not assign, and that can be given its stored value.
+func (v *voider) spare() (Field, bool) {
+	spare, found := v.g.firstField(func(f Field) bool {
+		return f.Column != nil && f.Readable && !f.Column.Generated && f.Column.Numbering != IdentityAlways &&
+			!slices.Contains(v.spares, f.Column) && !assigns(v.sets, v.g.Target, f.Column)
+	})
+	v.spares = append(v.spares, spare.Column)
+	return spare, found
+}
+
+func assigns(sets []assignment, t *Target, c *Column) bool {
+	id := t.idOf(c)
+	return slices.ContainsFunc(sets, func(a assignment) bool {
+		return slices.ContainsFunc(a.columns, func(assigned column) bool { return t.id(assigned.name) == id })
+	})
+}
+
+// nthColumn finds the assignment that holds the nth column of a SET list, and the column's place in it.
+func nthColumn(sets []assignment, n int) (assignment, int) {
+	for n >= len(sets[0].columns) {
+		n -= len(sets[0].columns)
+		sets = sets[1:]
+	}
+	return sets[0], n
 }
 
 func (b *builder) isDefault(s span) bool { return pglex.IsDefault(b.st.Between(s.from, s.to)) }
@@ -166,13 +184,13 @@ func (b *builder) items(s span) (items []span) {
 
 // voidInQuery rewrites (a, b) = (SELECT ...) to take the kept columns from the
 // stored row. The outer join keeps them when the subquery finds nothing.
-func (b *builder) voidInQuery(a assignment, fields []Field, g *gate) {
+func (b *builder) voidInQuery(a assignment, voided []bool, g *gate) {
 	var list, names []string
-	for i, f := range fields {
+	for i, c := range a.columns {
 		name := fmt.Sprintf("c%d", i+1)
 		names = append(names, name)
-		if g.keeps(f) {
-			list = append(list, f.of(g.row))
+		if voided[i] {
+			list = append(list, Field{Name: c.name}.of(g.row))
 		} else {
 			list = append(list, "fenceproxy_sent."+name)
 		}
@@ -189,31 +207,4 @@ func (b *builder) voidInQuery(a assignment, fields []Field, g *gate) {
 	}
 	b.patch(before(a.value.from), before(body.from), prefix)
 	b.patch(after(body.to-1), after(a.value.to-1), suffix)
-}
-
-// checkGeneratedTenant rejects assignments that could move the row through the
-// sources of a generated tenant column. Taking every source from the proposed
-// row is safe, since the gate has found that row's tenant equal.
-func (b *builder) checkGeneratedTenant(sets []assignment, g *gate, sent string) *rewrite.Rejection {
-	for _, f := range g.tenants {
-		if !f.Column.Generated {
-			continue
-		}
-		sources := g.sources(f.Column)
-		copied, assigned := 0, 0
-		for _, source := range sources {
-			a, i, ok := assignmentOf(sets, g.Table, source)
-			if field, _ := g.fieldFor(source); !ok || g.keeps(field) {
-				continue
-			}
-			assigned++
-			if values, listed := b.assigned(a); listed && !a.columns[i].partial && b.isColumn(values[i], sent, a.columns[i].name) {
-				copied++
-			}
-		}
-		if assigned > 0 && (copied < len(sources) || g.System || g.Rule.Unscoped == policy.UnscopedMerge) {
-			return &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: "it assigns a column from which the tenant is generated"}
-		}
-	}
-	return nil
 }

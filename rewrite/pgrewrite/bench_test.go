@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
+	"github.com/fenceproxy/fenceproxy/tenant"
 )
 
 // BenchmarkKnownShape is a session's work for an upsert like one that it has sent before.
@@ -18,7 +19,7 @@ func BenchmarkKnownShape(b *testing.B) {
 			r, p := New("MARK"), policyWith(b, "")
 			var st pglex.Statement
 			st.Scan(text, 0, pglex.Mode{})
-			plans := map[*Shape]*Plan{r.Read(&st, &p.Limits, false): planFor(r, &st, p)}
+			planner, catalog := r.Planner(p, "app"), newCatalog(p)
 			var out []byte
 			b.SetBytes(int64(len(text)))
 			b.ReportAllocs()
@@ -26,7 +27,8 @@ func BenchmarkKnownShape(b *testing.B) {
 				st.Scan(text, 0, pglex.Mode{})
 				EffectOf(&st)
 				out = out[:0]
-				_ = spliced(&st, plans[r.Read(&st, &p.Limits, false)]).Each(func(kept []byte, added string) error {
+				plan, _ := planner.Plan(&st, tenant.Claim{}, catalog)
+				_ = spliced(&st, plan).Each(func(kept []byte, added string) error {
 					out = append(append(out, kept...), added...)
 					return nil
 				})

@@ -3,7 +3,6 @@ package pgrewrite
 import (
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/policy"
@@ -185,30 +184,18 @@ func (b *block) strings(command span, gap string) (joined []byte) {
 	return joined
 }
 
-// obstacle says why a write in the block cannot take a guard, or is empty.
-func (b *block) obstacle(w *write, raises bool) string {
-	switch {
-	case w.dynamic:
-		return "it is inside a string in a DO block"
-	case b.catches && raises:
-		return "its DO block has an exception handler, which would not see the unique violation"
-	}
-	return ""
-}
-
 // mayRedirect reports whether the block could make the name mean another table, with a tenant, before the write runs.
-func (b *block) mayRedirect(name policy.TableName, t *Target) bool {
+func (b *block) mayRedirect(name policy.TableName, t *Target, p *policy.Policy) bool {
 	words, defined := b.defines[name.Name]
 	switch {
 	case name.Schema == "" && b.setsPath:
 		return true
 	case !defined:
 		return t.Table == nil && b.executes
-	case t.Fenced():
+	case t.binding.Fenced():
 		return false // its guard holds on whatever the name means, or fails
 	}
 	return slices.ContainsFunc(words, func(word string) bool {
-		return slices.Contains([]string{"view", "rename", "like", "inherits", "partition", "select"}, word) ||
-			slices.ContainsFunc(t.Rule.TenantColumns, func(column string) bool { return strings.EqualFold(column, word) })
+		return slices.Contains([]string{"view", "rename", "like", "inherits", "partition", "select"}, word) || rewrite.MayBeTenant(p, word)
 	})
 }

@@ -4,93 +4,91 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
-// bound plans an UPDATE, a DELETE or a MERGE with no INSERT arm under
-// updates = "fence". A row out of reach answers as a missing one.
-func (b *builder) bound(w *write, g *gate) (Outcome, *rewrite.Rejection) {
-	if w.verb == mergeVerb {
-		return b.boundMerge(w, g)
-	}
+// bound adds the checks to the condition of an UPDATE or a DELETE. A row out of reach answers as a missing one.
+func (b *builder) bound(w *write, g *gate) *rewrite.Rejection {
 	test, why := b.reach(w.sets, g)
 	switch {
-	case why != nil || test == "":
-		return Outcome{}, why
-	case g.Rule.Mode == policy.Observe:
-		return Outcome{Action: rewrite.Unverified}, nil
+	case why != nil:
+		return why
+	case b.st.Is(w.where.from, "current", "of"):
+		return g.reject("WHERE CURRENT OF takes no other condition")
+	case g.plan.Miss == rewrite.Unjudged:
 	case w.where.empty():
 		b.insert(after(w.where.from-1), " WHERE "+test+" ")
-	case b.st.Is(w.where.from, "current", "of"):
-		return Outcome{}, &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: "WHERE CURRENT OF takes no other condition"}
 	default:
-		// AND, not CASE: the app's condition must stay free to use an index.
+		// Under CASE, the app's condition could not use an index.
 		b.wrap(w.where, " "+test+" AND (", ") ")
 	}
-	return Outcome{Action: rewrite.Inlined}, nil
+	return nil
 }
 
-// boundMerge adds the test to each arm that changes a row. With no INSERT arm,
-// a row that meets no arm is as good as missing.
-func (b *builder) boundMerge(w *write, g *gate) (outcome Outcome, _ *rewrite.Rejection) {
+// boundMerge bounds each arm that changes a row. With no INSERT arm, a row that meets no arm is as good as missing.
+func (b *builder) boundMerge(w *write, whole *gate) *rewrite.Rejection {
 	for _, a := range w.arms {
+		described := &rewrite.Write{Kind: rewrite.Update, Assigned: b.describeSets(a.sets, whole.Target, w.row, "")}
+		if a.action == deleteRow {
+			described.Kind = rewrite.Delete
+		}
+		g := b.gate(w, whole.Target, described)
+		if g.plan.Rejection != nil {
+			return g.plan.Rejection
+		}
 		test, why := b.reach(a.sets, g)
 		switch {
 		case why != nil:
-			return outcome, why
-		case test == "" || a.action == skipRow:
-		case g.Rule.Mode == policy.Observe:
-			outcome.Action = rewrite.Unverified
+			return why
+		case test == "" || a.action == skipRow || g.plan.Miss == rewrite.Unjudged:
 		case a.condition.empty():
-			b.insert(after(a.head.to-1), " AND "+test+" ")
+			// The arm stays unconditional, so that the server still finds any arm behind it unreachable.
+			b.insert(before(a.start), " "+b.text(a.head)+" AND ("+test+") IS NOT TRUE THEN DO NOTHING ")
 		default:
 			b.wrap(a.condition, " CASE WHEN "+test+" THEN (", ") ELSE false END ")
 		}
 	}
-	return outcome, nil
+	return nil
 }
 
-// reach spells the test that a stored row is the connection's tenant's or, if
-// the connection has none, already has the tenant that is being assigned. It is empty if neither applies.
+// reach spells the checks of a bound. It is empty if there are none.
+//
+// The server runs the cheapest condition first, and of equals the one that is written first. So each
+// test is one call, with the setting read once in a subquery, and the app's conditions come after it.
 func (b *builder) reach(sets []assignment, g *gate) (string, *rewrite.Rejection) {
-	if g.who.Value != "" {
-		return g.equal(g.tenants[0], g.connection(), false), nil
-	}
-	if why := b.checkGeneratedTenant(sets, g, ""); why != nil {
-		return "", why
-	}
-	// The server runs the cheapest condition first, and ours is written first. So each test is one
-	// call, with the setting read once in a subquery, and the app's conditions come after it.
 	var tests []string
-	current := ""
-	if !g.who.None() {
-		current = "(SELECT " + g.connection() + ")"
+	current := g.connection()
+	if g.plan.Tenant.Value == "" {
+		current = "(SELECT " + current + ")"
 	}
-	for n, f := range g.tenants {
-		a, i, ok := assignmentOf(sets, g.Table, f.Column)
-		if !ok || f.Column.Generated {
-			if n == 0 && current != "" {
-				tests = append(tests, "CASE WHEN "+current+" IS NULL THEN true ELSE "+g.equal(f, current, false)+" END")
-			}
+	for _, check := range g.plan.Checks {
+		if check.Kind == rewrite.CallersTenant {
+			tests = append(tests, g.callersTenant(current))
 			continue
 		}
-		values, listed := b.assigned(a)
-		if !listed || a.columns[i].partial {
-			return "", &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: "it assigns the tenant column from a row, or in part"}
+		test, why := b.assignedTenant(sets, check, g)
+		if why != nil {
+			return "", why
 		}
-		value := b.text(values[i])
-		if b.isDefault(values[i]) {
-			value = cmp.Or(f.Default, "NULL")
+		if !g.plan.Tenant.None() {
+			test = "CASE WHEN " + current + " IS NULL THEN " + test + " ELSE true END"
 		}
-		switch test := g.equal(f, value, false); {
-		case current == "":
-			tests = append(tests, test)
-		case n == 0:
-			tests = append(tests, g.equal(f, "COALESCE("+current+", "+cast("("+value+")", g.typeOf(f))+")", false))
-		default:
-			tests = append(tests, "("+current+" IS NOT NULL OR "+test+")")
-		}
+		tests = append(tests, test)
 	}
 	return strings.Join(tests, " AND "), nil
+}
+
+// assignedTenant spells the test that the stored row already has the tenant that is being assigned.
+func (b *builder) assignedTenant(sets []assignment, check rewrite.Check, g *gate) (string, *rewrite.Rejection) {
+	a, i := nthColumn(sets, check.Index)
+	values, listed := b.assigned(a)
+	if !listed || a.columns[i].partial {
+		return "", g.reject("it assigns the tenant column from a row, or in part")
+	}
+	f, _ := g.field(a.columns[i].name)
+	value := b.text(values[i])
+	if b.isDefault(values[i]) {
+		value = cmp.Or(f.Default, "NULL")
+	}
+	return g.equal(f, value, false), nil
 }

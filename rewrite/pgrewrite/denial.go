@@ -13,7 +13,7 @@ type denial struct {
 }
 
 func (b *builder) expectDenial(w *write, g *gate, keys []*Key) {
-	d := denial{site: site{target: g.Target}}
+	d := denial{site: site{target: g.Target, recovers: g.plan.Recovers}}
 	if len(keys) > 0 {
 		d.site.key = keys[0]
 	}

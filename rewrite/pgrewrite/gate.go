@@ -6,17 +6,15 @@ import (
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
-	"github.com/fenceproxy/fenceproxy/tenant"
 )
 
-// A gate spells the SQL that decides whether a write may touch a stored row.
+// A gate spells the checks of one write's decision as its guard.
 // Every function in it is qualified, since the client chooses the search path.
 type gate struct {
 	*Target
+	plan rewrite.Plan
 	mode pglex.Mode
-	who  tenant.Tenant
 	row  string   // the stored row
 	sent []string // the written tenant, for each tenant column
 	// exact is set when each of sent has the very type and collation of its column.
@@ -25,22 +23,23 @@ type gate struct {
 	asText bool
 }
 
-func cast(sql, typ string) string { return "CAST(" + sql + " AS " + typ + ")" }
+// gate asks for the decision about a write.
+func (b *builder) gate(w *write, t *Target, described *rewrite.Write) *gate {
+	return &gate{Target: t, plan: t.binding.Decide(described, b.caller), mode: b.st.Mode, row: w.row}
+}
 
-func (g *gate) typeOf(f Field) string {
-	if g.asText {
-		return "pg_catalog.text"
-	}
-	// With no length or domain, a tenant that is too long is not cut down to someone else's.
-	return f.Column.Base
+// reject says that the form of the write has no sound guard.
+func (g *gate) reject(why string) *rewrite.Rejection {
+	return &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: why}
 }
 
 // connection spells the connection's tenant, which is NULL if a setting holds none.
+// A literal has no type of its own, and takes that of the column which it meets.
 func (g *gate) connection() string {
-	if g.who.Value != "" {
-		return cast(pglex.QuoteString(g.who.Value), g.typeOf(g.tenants[0]))
+	if g.plan.Tenant.Value != "" {
+		return pglex.QuoteString(g.plan.Tenant.Value)
 	}
-	return cast(readSetting(g.who.Variable), g.typeOf(g.tenants[0]))
+	return cast(readSetting(g.plan.Tenant.Variable), g.typeOf(g.tenants[0]))
 }
 
 // readSetting spells a setting's value, or NULL if it is empty or unset.
@@ -53,9 +52,9 @@ func readSetting(name string) string {
 func (g *gate) stamp() string {
 	f := g.tenants[0]
 	switch {
-	case g.who.None() || f.Column.Generated:
+	case g.plan.Stamp == rewrite.NoStamp:
 		return ""
-	case g.who.Value != "" || f.Default == "":
+	case g.plan.Tenant.Value != "" || f.Default == "":
 		return g.connection()
 	}
 	return "COALESCE(" + g.connection() + ", " + cast("("+f.Default+")", g.typeOf(f)) + ")"
@@ -63,103 +62,106 @@ func (g *gate) stamp() string {
 
 // unnamed spells the value that tenant column i gets in a row that does not name it.
 func (g *gate) unnamed(i int) string {
-	if stamp := g.stamp(); i == 0 && stamp != "" {
+	stamp := g.stamp()
+	if i == 0 && stamp != "" {
 		return stamp
 	}
 	return cmp.Or(g.tenants[i].Default, "NULL")
 }
 
-// equalities holds the functions behind "=" for the usual tenant types. Where
-// NULL cannot be stored, they cost the server less than the general forms.
-var equalities = map[string]string{
-	"smallint": "int2eq", "integer": "int4eq", "bigint": "int8eq", "uuid": "uuid_eq", "text": "texteq", "character varying": "texteq",
-}
-
-// equal spells NULL-safe equality under the type's own rules. IS NOT DISTINCT
-// FROM would take its operator from the search path.
-func (g *gate) equal(f Field, value string, exact bool) string {
-	stored, typ := f.of(g.row), g.typeOf(f)
-	if !exact {
-		value = cast("("+value+")", typ)
-	}
-	switch function := equalities[typ]; {
-	case function != "" && f.Column.NotNull:
-		return "pg_catalog." + function + "(" + stored + ", " + value + ")"
-	case exact:
-		return "pg_catalog.record_eq(ROW(" + stored + "), ROW(" + value + "))"
-	}
-	return "pg_catalog.array_eq(ARRAY[" + cast(stored, typ) + "], ARRAY[" + value + "])"
-}
-
-// owns spells the test that the stored row is the written tenant's. It is empty for a system role.
-func (g *gate) owns() string {
-	if g.System {
-		return ""
-	}
+// sameTenant spells a SameTenant check.
+func (g *gate) sameTenant(check rewrite.Check) string {
 	var same, unscoped []string
 	for i, f := range g.tenants {
 		same = append(same, g.equal(f, g.sent[i], g.exact))
 		unscoped = append(unscoped, "("+g.sent[i]+") IS NULL")
 	}
-	if !g.who.None() {
-		none := g.connection() + " IS NULL"
-		unscoped = append(unscoped, none)
-		if g.Rule.OtherTenant == policy.OtherTenantRefuse {
-			same = append(same, "("+none+" OR "+g.equal(g.tenants[0], g.connection(), false)+")")
-		}
+	if !check.OrUnscoped {
+		return strings.Join(same, " AND ")
 	}
-	test := strings.Join(same, " AND ")
-	if g.Rule.Unscoped == policy.UnscopedMerge {
-		test += " OR " + strings.Join(unscoped, " AND ")
+	if !g.plan.Tenant.None() {
+		unscoped = append(unscoped, g.connection()+" IS NULL")
 	}
+	return "(" + strings.Join(same, " AND ") + " OR " + strings.Join(unscoped, " AND ") + ")"
+}
+
+// callersTenant spells a CallersTenant check. current is the connection's tenant.
+func (g *gate) callersTenant(current string) string {
+	f := g.tenants[0]
+	if g.plan.Tenant.Value != "" {
+		return g.equalLiteral(f, current)
+	}
+	return "CASE WHEN " + current + " IS NULL THEN true ELSE " + g.equalAs(f, current, g.typeOf(f)) + " END"
+}
+
+// rowPolicies spells a RowPolicies check. It is empty where the login cannot name the
+// columns of its policies. The server then still stops the write, with a permission error.
+func (g *gate) rowPolicies() string {
+	if g.ReadPolicy == "" || !g.mayRead(g.columnsIn(g.ReadPolicy, g.mode)...) {
+		return ""
+	}
+	test, _ := g.over(g.row, g.ReadPolicy, g.mode)
 	return test
 }
 
-// sees spells the test that the caller may read the stored row. It is empty if it may read all.
-// rowSecurity adds the server's own policies, for a place where the server does not apply them first.
-func (g *gate) sees(rowSecurity bool) (string, *rewrite.Rejection) {
-	var tests []string
-	// Where the login cannot name their columns, the server still stops the write. See denial.
-	if rowSecurity && g.ReadPolicy != "" && g.mayRead(g.columnsIn(g.ReadPolicy, g.mode)...) {
-		if test, ok := g.over(g.row, g.ReadPolicy, g.mode); ok {
-			tests = append(tests, test)
+// test spells one check of an upsert. It is empty if the server does that check itself.
+func (g *gate) test(check rewrite.Check, rowSecurity bool) (string, *rewrite.Rejection) {
+	switch check.Kind {
+	case rewrite.SameTenant:
+		return g.sameTenant(check), nil
+	case rewrite.CallersTenant:
+		return g.callersTenant(g.connection()), nil
+	case rewrite.RowPolicies:
+		if !rowSecurity {
+			return "", nil
 		}
-	}
-	for _, condition := range g.Visible {
-		test, ok := g.over(g.row, condition, g.mode)
-		if !ok {
+		return g.rowPolicies(), nil
+	case rewrite.Visible:
+		test, shown := g.over(g.row, g.Visible[check.Index], g.mode)
+		if !shown {
 			return "", &rewrite.Rejection{Cause: rewrite.TableHidden, Table: g.label(), Why: "the view hides a column that the policy's visible needs"}
 		}
-		tests = append(tests, test)
+		return test, nil
+	default:
+		return "", g.reject("the policy asks for a check that it cannot take")
 	}
-	return strings.Join(tests, " AND "), nil
 }
 
 // spell gives pass for a row within reach, and otherwise what miss makes of the
 // reason. Only CASE fixes the order of evaluation. It is empty if every row is within reach.
+// rowSecurity adds the server's own policies, for a place where the server does not apply them first.
 func (g *gate) spell(pass string, miss func(rewrite.Reason) string, rowSecurity bool) (string, *rewrite.Rejection) {
-	sees, why := g.sees(rowSecurity)
-	branch := func(test, then string, reason rewrite.Reason) string {
-		return "CASE WHEN " + test + " THEN " + then + " ELSE " + miss(reason) + " END"
+	var sql string
+	var tests []string
+	checks := g.plan.Checks
+	for i, check := range slices.Backward(checks) {
+		test, why := g.test(check, rowSecurity)
+		if why != nil {
+			return "", why
+		}
+		if test != "" {
+			tests = slices.Insert(tests, 0, test)
+		}
+		// Checks that give one reason share one CASE.
+		reason := check.Kind.Reason()
+		if len(tests) > 0 && (i == 0 || checks[i-1].Kind.Reason() != reason) {
+			sql = "CASE WHEN " + strings.Join(tests, " AND ") + " THEN " + cmp.Or(sql, pass) + " ELSE " + miss(reason) + " END"
+			tests = nil
+		}
 	}
-	sql := ""
-	if sees != "" {
-		sql = branch(sees, pass, rewrite.Hidden)
-	}
-	if owns := g.owns(); owns != "" {
-		sql = branch(owns, cmp.Or(sql, pass), rewrite.Foreign)
-	}
-	return sql, why
+	return sql, nil
 }
 
-// mayRead reports whether the login may select all that the gate reads, and these columns too.
-func (g *gate) mayRead(columns ...*Column) bool {
-	for _, f := range g.tenants {
+// mayRead reports whether the login may select all that the guard reads, and these columns too.
+func (g *gate) mayRead(columns ...*Column) bool { return g.Target.mayRead(g.mode, columns...) }
+
+func (t *Target) mayRead(mode pglex.Mode, columns ...*Column) bool {
+	for _, f := range t.tenants {
 		columns = append(columns, f.Column)
 	}
-	columns = append(columns, g.columnsIn(strings.Join(g.Visible, "\n"), g.mode)...)
+	columns = append(columns, t.columnsIn(strings.Join(t.Visible, "\n"), mode)...)
 	return !slices.ContainsFunc(columns, func(c *Column) bool {
-		f, ok := g.fieldFor(c)
-		return !ok || !f.Readable
+		f, shown := t.fieldFor(c)
+		return !shown || !f.Readable
 	})
 }

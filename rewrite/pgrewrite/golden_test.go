@@ -9,6 +9,7 @@ import (
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/tenant"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden file")
@@ -42,21 +43,27 @@ func policyWith(t testing.TB, more string) *policy.Policy {
 	return p
 }
 
+// A fixedCatalog has docs behind every name.
+type fixedCatalog struct {
+	policy  *policy.Policy
+	targets map[policy.TableName]*Target
+}
+
+func newCatalog(p *policy.Policy) fixedCatalog {
+	return fixedCatalog{p, map[policy.TableName]*Target{}}
+}
+
+func (c fixedCatalog) Target(name policy.TableName) (*Target, error) {
+	if c.targets[name] == nil {
+		c.targets[name] = NewTarget(name, docs(name), c.policy, "app", pglex.Mode{})
+	}
+	return c.targets[name], nil
+}
+
 // planFor returns nil for a statement with nothing to fence.
 func planFor(r *Rewriter, st *pglex.Statement, p *policy.Policy) *Plan {
-	if !MayWrite(st, FencesUpdates(p)) {
-		return nil
-	}
-	shape := r.Read(st, &p.Limits, FencesUpdates(p))
-	if shape == nil {
-		return nil
-	}
-	var targets []*Target
-	for _, name := range shape.Tables() {
-		targets = append(targets, NewTarget(name, docs(name), p, "app", st.Mode))
-	}
-	who, _ := TenantOf(st, p, p.Role("app"))
-	return r.Plan(st, shape, targets, Caller{Policy: p, Tenant: who})
+	plan, _ := r.Planner(p, "app").Plan(st, tenant.Claim{}, newCatalog(p)) // this catalog cannot fail
+	return plan
 }
 
 func spliced(st *pglex.Statement, plan *Plan) *Splice {

@@ -30,12 +30,13 @@ type site struct {
 	target   *Target
 	key      *Key // nil if unknown
 	detailed bool
+	recovers bool // the caller's transaction goes on after a refusal
 }
 
 // marker spells the text for a row that collided on key. sent names the row that
 // holds the key's values, and is empty if they cannot be had.
 func (b *builder) marker(g *gate, key *Key, sent string, reason rewrite.Reason) string {
-	s := site{target: g.Target, key: key}
+	s := site{target: g.Target, key: key, recovers: g.plan.Recovers}
 	var values []string
 	if key != nil && sent != "" && g.detailed(key) {
 		values, s.detailed = g.values(key, sent, g.mode)
@@ -119,7 +120,7 @@ func (s *site) violation(facts, values string) *Violation {
 		Refusal:    rewrite.Refusal{Table: t.label(), Key: s.keyName()},
 		Table:      t.Stored,
 		Constraint: cmp.Or(s.keyName(), t.Stored.Name+"_pkey"),
-		Recover:    t.Rule.Strategy == policy.Verify,
+		Recover:    s.recovers,
 	}
 	if facts[0] == hiddenCode {
 		v.Refusal.Reason = rewrite.Hidden

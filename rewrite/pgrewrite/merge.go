@@ -5,103 +5,116 @@ import (
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
-// merge plans a MERGE that has an INSERT arm. A first arm of ours meets every
+// merge spells the decision about a MERGE that has an INSERT arm. A first arm of ours meets every
 // matched row before the app's arms can.
-func (b *builder) merge(w *write, g *gate) (Outcome, *rewrite.Rejection) {
-	observing := g.Rule.Mode == policy.Observe
-	g.asText = observing && !g.who.None()
-	outcome := Outcome{Action: g.Action(true, b.verifiable() && (!observing || g.mayRead()))}
-	touches := false
+func (b *builder) merge(w *write, g *gate) *rewrite.Rejection {
+	decided := &g.plan
+	first := 0
 	for _, a := range w.arms {
 		changes := a.action == updateRow || a.action == deleteRow
-		touches = touches || changes
-		if changes && a.match == notInSource && !g.System {
-			return outcome, &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: "WHEN NOT MATCHED BY SOURCE reaches the rows of every tenant"}
+		if changes && a.match == notInSource && len(decided.Checks) > 0 {
+			return g.reject("WHEN NOT MATCHED BY SOURCE reaches the rows of every tenant")
 		}
-		kept, why := b.keep(a.sets, g, "")
+		why := b.void(a.sets, first, g)
 		if why != nil {
-			return outcome, why
+			return why
 		}
-		outcome.Kept = append(outcome.Kept, kept...)
-		if a.action == insertRow && !observing {
+		for _, set := range a.sets {
+			first += len(set.columns)
+		}
+		if a.action == insertRow && decided.Stamp == rewrite.Stamped {
 			b.stamp(a.insert, g)
 		}
 	}
-	if outcome.Action == rewrite.Unverified || !touches && g.Rule.DoNothing == policy.DoNothingPass {
-		outcome.Action = rewrite.Unverified
-		return outcome, nil
+	if decided.Miss == rewrite.Unjudged || len(decided.Checks) == 0 {
+		return nil
 	}
+	g.asText = decided.Observing && !decided.Tenant.None()
 	for i := range g.tenants {
 		sent, why := b.mergeTenant(w, g, i)
 		if why != nil {
-			return outcome, why
+			return why
 		}
 		g.sent = append(g.sent, sent)
 	}
 	key := b.joinKey(w, g)
-	guard, why := g.spell("true", func(reason rewrite.Reason) string {
-		return b.miss(outcome.Action, b.marker(g, key, "", reason))
-	}, false)
+	miss := func(reason rewrite.Reason) string { return b.miss(decided.Action, b.marker(g, key, "", reason)) }
+	guard, why := g.spell("true", miss, false)
 	if guard != "" {
 		b.insert(before(w.arms[0].start), " WHEN MATCHED AND NOT ("+guard+") THEN DO NOTHING ")
-		b.expectNote(outcome.Action)
+		b.expectNote(decided.Action)
 	}
-	return outcome, why
+	return why
 }
 
 // mergeTenant spells the value that the INSERT arms would give tenant column i for the current source row.
 func (b *builder) mergeTenant(w *write, g *gate, i int) (string, *rewrite.Rejection) {
 	f := g.tenants[i]
 	if f.Column.Generated || f.Column.Triggered {
-		return "", &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: "MERGE does not show the tenant that a trigger or a generated column would give"}
+		return "", g.reject("MERGE does not show the tenant that a trigger or a generated column would give")
 	}
 	b.plan.Reusable = false
 	var conditions, values []string
-	var why *rewrite.Rejection
-	moved := func(sql string) string {
-		sql, ok := b.inSource(w, g, sql)
-		if !ok {
-			why = &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(), Why: "its source needs an alias"}
-		}
-		return sql
-	}
 	for _, a := range w.arms {
 		if a.action != insertRow {
 			continue
 		}
-		value := cast("("+g.unnamed(i)+")", g.typeOf(f))
-		if at := b.position(a.insert, g.Table, f.Column); at >= 0 {
-			b.st.EachRow(a.insert.rows, func(cells []pglex.Span) bool {
-				if at < len(cells) && !pglex.IsDefault(b.st.Text[cells[at].Start:cells[at].End]) {
-					// The first cast is the one that the server infers a parameter's type from.
-					value = moved(cast("("+string(b.st.Text[cells[at].Start:cells[at].End])+")", f.Column.Base))
-					if g.asText {
-						value = cast(value, g.typeOf(f))
-					}
-				}
-				return false
-			})
-		}
+		value, movable := b.armTenant(w, a, g, i)
 		condition := "true"
-		if !a.condition.empty() {
-			condition = moved("(" + b.text(a.condition) + ")")
+		if movable && !a.condition.empty() {
+			condition, movable = b.inSource(w, g, "("+b.text(a.condition)+")")
 		}
-		conditions, values = append(conditions, condition), append(values, value)
+		if !movable {
+			return "", g.reject("its source needs an alias")
+		}
+		conditions = append(conditions, condition)
+		values = append(values, value)
 	}
 	// A row that no arm would insert belongs to the last arm's tenant.
 	last := values[len(values)-1]
 	if len(slices.Compact(slices.Clone(values))) == 1 {
-		return last, why
+		return last, nil
 	}
 	var sql strings.Builder
 	for n, value := range values[:len(values)-1] {
 		sql.WriteString(" WHEN " + conditions[n] + " THEN " + value)
 	}
-	return "CASE" + sql.String() + " ELSE " + last + " END", why
+	return "CASE" + sql.String() + " ELSE " + last + " END", nil
+}
+
+// armTenant spells the value that one INSERT arm gives tenant column i. It is false if that cannot move to a MATCHED arm.
+func (b *builder) armTenant(w *write, a arm, g *gate, i int) (string, bool) {
+	f := g.tenants[i]
+	cell := b.cell(a.insert, b.position(a.insert, g.Table, f.Column))
+	if cell == "" && g.asText {
+		return cast("("+g.unnamed(i)+")", textType), true
+	}
+	if cell == "" {
+		return g.typed(f, g.unnamed(i)), true
+	}
+	value, movable := b.inSource(w, g, "("+cell+")")
+	value = g.typed(f, value)
+	if g.asText {
+		value = cast(value, textType)
+	}
+	return value, movable
+}
+
+// cell returns the text at one place in the first row of VALUES. It is empty for DEFAULT, or if the row has no such place.
+func (b *builder) cell(in *insertion, at int) (text string) {
+	if at < 0 {
+		return ""
+	}
+	b.st.EachRow(in.rows, func(cells []pglex.Span) bool {
+		if at < len(cells) && !pglex.IsDefault(b.st.Text[cells[at].Start:cells[at].End]) {
+			text = string(b.st.Text[cells[at].Start:cells[at].End])
+		}
+		return false
+	})
+	return text
 }
 
 // inSource moves an expression from an INSERT arm, which sees only the source,

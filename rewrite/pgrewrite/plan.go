@@ -3,6 +3,7 @@ package pgrewrite
 import (
 	"bytes"
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
@@ -13,7 +14,9 @@ import (
 
 // A Plan says how to run a statement. It never changes once made.
 type Plan struct {
-	// Outcomes has one entry for each upsert.
+	// Decided has one entry for each write, to be reported each time that the statement runs.
+	Decided []rewrite.Outcome
+	// Outcomes has one entry for each of those that the metrics count.
 	Outcomes []Outcome
 	// Rejection is set if the statement must not run. Its edits then make the server raise an error.
 	Rejection *rewrite.Rejection
@@ -23,6 +26,11 @@ type Plan struct {
 	Skeleton string
 	// Reusable is set if the plan serves every statement of its shape, given the same targets and tenant.
 	Reusable bool
+
+	// names and targets are the tables that the plan rests on, and caller is who it was made for.
+	names   []policy.TableName
+	targets []*Target
+	caller  tenant.Caller
 
 	mark    string
 	patches []patch
@@ -44,53 +52,63 @@ type Outcome struct {
 	Kept []string
 }
 
-// A Caller is who sends a statement, and under which policy.
-type Caller struct {
-	Policy *policy.Policy
-	Tenant tenant.Tenant
+// Tables yields each name that the plan rests on, with the facts that it was made from.
+func (p *Plan) Tables() iter.Seq2[policy.TableName, *Target] {
+	return func(yield func(policy.TableName, *Target) bool) {
+		for i, target := range p.targets {
+			if target != nil && !yield(p.names[i], target) {
+				return
+			}
+		}
+	}
 }
 
 // A builder makes one plan.
 type builder struct {
-	Caller
-	shape *Shape
-	st    *pglex.Statement
-	plan  *Plan
-	// survivor is set once an assignment of the list in hand is sure to stay.
-	survivor bool
-	// spares are the columns that stand in for a voided identity column.
-	spares []*Column
+	policy *policy.Policy
+	caller tenant.Caller
+	shape  *Shape
+	st     *pglex.Statement
+	plan   *Plan
 }
 
-// Plan fences a statement. targets has one entry for each of the shape's Tables.
-func (r *Rewriter) Plan(st *pglex.Statement, shape *Shape, targets []*Target, caller Caller) *Plan {
+// build decides and spells. targets has an entry for each of the shape's Tables, which is nil where no rule can govern the write.
+func (r *Rewriter) build(st *pglex.Statement, shape *Shape, targets []*Target, p *policy.Policy, caller tenant.Caller) *Plan {
 	plan := &Plan{mark: r.mark, Routine: shape.routine, Skeleton: shape.skeleton, Reusable: shape.block == nil}
-	b := &builder{Caller: caller, shape: shape, st: st, plan: plan}
+	b := &builder{policy: p, caller: caller, shape: shape, st: st, plan: plan}
 	if shape.block != nil {
 		b.st, plan.body = &shape.block.body, &shape.block.body
 	}
-	if shape.problem != nil {
-		b.opaque(shape.problem, rewrite.OpaqueAnywhere(caller.Policy))
-		return plan
-	}
-	for i, w := range shape.writes {
-		if b.write(w, targets[i]); plan.Rejection != nil {
-			return plan
-		}
-	}
-	if len(shape.writes) == 1 && shape.block == nil && (shape.writes[0].whole.from == 0 || st.Is(0, "prepare") && st.Is(shape.writes[0].whole.from-1, "as")) {
-		plan.single = shape.writes[0]
-	}
-	slices.SortStableFunc(plan.patches, func(a, b patch) int { return cmp.Compare(a.from, b.from) })
-	if shape.block != nil && b.breaksQuote(shape.block.tag) {
-		b.opaque(&rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its guard would hold the dollar quote of its DO block"}, rewrite.Rejected)
-	}
+	b.writes(targets)
+	plan.names, plan.targets, plan.caller = shape.names, targets, caller
 	return plan
 }
 
-// Opaque returns the plan for a statement that cannot be fenced, for a reason that is not in its shape or its tables.
-func (r *Rewriter) Opaque(shape *Shape, why *rewrite.Rejection, p *policy.Policy) *Plan {
-	return r.Plan(nil, &Shape{problem: why, skeleton: shape.skeleton}, nil, Caller{Policy: p})
+func (b *builder) writes(targets []*Target) {
+	shape, plan := b.shape, b.plan
+	if shape.problem != nil {
+		b.record(rewrite.OpaqueOutcome(b.policy, shape.problem))
+		return
+	}
+	for i, w := range shape.writes {
+		if targets[i] != nil {
+			b.write(w, targets[i])
+		}
+		if plan.Rejection != nil {
+			return
+		}
+	}
+	if len(shape.writes) == 1 && shape.block == nil {
+		from := shape.writes[0].whole.from
+		if from == 0 || b.st.Is(0, "prepare") && b.st.Is(from-1, "as") {
+			plan.single = shape.writes[0]
+		}
+	}
+	slices.SortStableFunc(plan.patches, func(a, b patch) int { return cmp.Compare(a.from, b.from) })
+	if shape.block != nil && b.breaksQuote(shape.block.tag) {
+		why := &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its guard would hold the dollar quote of its DO block"}
+		b.record(rewrite.Outcome{Action: rewrite.Rejected, Rejection: why})
+	}
 }
 
 // Reject returns the plan for a statement that must not run, whatever its tables.
@@ -101,61 +119,66 @@ func (b *builder) breaksQuote(tag []byte) bool {
 		slices.ContainsFunc(b.plan.stamps, func(s rowStamp) bool { return bytes.Contains([]byte(s.value), tag) })
 }
 
-func (b *builder) opaque(why *rewrite.Rejection, action rewrite.Action) {
-	switch action {
-	case rewrite.Rejected:
-		*b.plan = Plan{mark: b.plan.mark, Skeleton: b.plan.Skeleton, Rejection: why}
-	case rewrite.Unfenced:
-		b.plan.Outcomes = append(b.plan.Outcomes, Outcome{Action: action})
-	default:
-		b.plan.Outcomes = append(b.plan.Outcomes, Outcome{Action: action, Table: why.Table, Why: why})
+// record adds the outcome of a write to the plan. A rejection takes the place of all that the plan had.
+func (b *builder) record(outcome rewrite.Outcome) {
+	if outcome.Action == rewrite.Rejected {
+		*b.plan = Plan{mark: b.plan.mark, Skeleton: b.plan.Skeleton, Rejection: outcome.Rejection}
+		return
+	}
+	b.plan.Decided = append(b.plan.Decided, outcome)
+	if outcome.Counted() {
+		b.plan.Outcomes = append(b.plan.Outcomes, Outcome{Action: outcome.Action, Table: outcome.Table, Why: outcome.Rejection, Kept: outcome.Kept})
 	}
 }
 
-// write plans one write. If that fails part of the way, none of its edits stay.
+// write plans one write. If it cannot be spelt to the end, none of its edits stay.
 func (b *builder) write(w *write, t *Target) {
-	upsert := w.verb == upsertVerb || slices.ContainsFunc(w.arms, func(a arm) bool { return a.action == insertRow })
-	if !upsert && (t.Rule.Updates != policy.UpdatesFence || t.System) {
+	block := b.shape.block
+	switch {
+	case block != nil && w.kind() == rewrite.Merge && block.mayRedirect(w.table, t, b.policy):
+		why := "its DO block may change what the name " + w.table.Name + " means"
+		b.record(t.binding.Opaque(w.kind(), rewrite.Dynamic, why).Outcome)
 		return
-	}
-	saved := *b.plan
-	outcome, why := Outcome{Action: rewrite.Unfenced}, t.obstacle
-	switch block := b.shape.block; {
-	case t.Rule.Mode == policy.Off:
-	case !upsert && (t.Table == nil && block != nil || t.Table != nil && t.Complex && !t.Fenced()):
-		return // only an upsert fails closed on a table that cannot be followed
-	case block != nil && upsert && !w.doNothing && block.mayRedirect(w.table, t):
-		why = &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its DO block may change what the name " + w.table.Name + " means"}
 	case t.Table == nil:
 		b.missing(w, t)
 		return
-	case w.doNothing && t.Rule.DoNothing == policy.DoNothingPass && (why != nil || w.dynamic && t.Fenced()):
-		outcome, why = Outcome{Action: rewrite.Unverified}, nil // it writes nothing foreign
-	case why != nil || !t.Fenced():
-	case w.dynamic && w.verb == deleteVerb && b.Tenant.None():
-	case block != nil && block.obstacle(w, upsert && !w.doNothing) != "":
-		why = &rewrite.Rejection{Cause: rewrite.Dynamic, Table: t.label(), Why: block.obstacle(w, true)}
-	case w.verb == upsertVerb:
-		outcome, why = b.upsert(w, b.gate(w, t))
-	case upsert:
-		outcome, why = b.merge(w, b.gate(w, t))
-	default:
-		outcome, why = b.bound(w, b.gate(w, t))
+	case !w.inserts() && t.Complex && !t.binding.Fenced():
+		// The server changes rows through such a view only by a trigger or a rule, which no bound reaches.
+		return
 	}
+	g := b.gate(w, t, b.describe(w, t))
+	saved := *b.plan
+	why := b.spell(w, g)
 	if why != nil {
 		saved.Reusable = b.plan.Reusable
 		*b.plan = saved
-		b.opaque(why, rewrite.Opaque(t.Rule))
-	} else if upsert || outcome.Action == rewrite.Unverified {
-		if t.Table != nil {
-			outcome.Table = t.label()
-		}
-		b.plan.Outcomes = append(b.plan.Outcomes, outcome)
+		g.plan = t.binding.Opaque(w.kind(), why.Cause, why.Why)
 	}
+	b.record(g.plan.Outcome)
 }
 
-func (b *builder) gate(w *write, t *Target) *gate {
-	return &gate{Target: t, mode: b.st.Mode, who: b.Tenant, row: w.row}
+// spell makes the edits for a write's decision, or says why it cannot.
+func (b *builder) spell(w *write, g *gate) *rewrite.Rejection {
+	decided, block := &g.plan, b.shape.block
+	switch {
+	case decided.Rejection != nil || decided.Action == rewrite.Unfenced:
+		return nil
+	case w.unknown:
+		return g.reject(errUnknownForm.Error())
+	case w.dynamic && decided.Kind == rewrite.Skip && len(decided.Checks) == 0:
+		return nil
+	case w.dynamic:
+		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "it is inside a string in a DO block"}
+	case block != nil && block.catches && decided.Kind == rewrite.Merge:
+		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its DO block has an exception handler, which would not see the unique violation"}
+	case w.verb == upsertVerb:
+		return b.upsert(w, g)
+	case w.inserts():
+		return b.merge(w, g)
+	case w.verb == mergeVerb:
+		return b.boundMerge(w, g)
+	}
+	return b.bound(w, g)
 }
 
 // missing plans a write to a table that the catalog does not show. Nearly always
@@ -163,10 +186,17 @@ func (b *builder) gate(w *write, t *Target) *gate {
 // name. But a snapshot can predate a table, so what is sent must not be able to write.
 func (b *builder) missing(w *write, t *Target) {
 	b.plan.Reusable = false
-	if b.shape.block != nil || w.doNothing || rewrite.Opaque(t.Rule) != rewrite.Rejected {
+	if b.shape.block != nil || w.doNothing {
 		return
 	}
-	b.opaque(&rewrite.Rejection{Cause: rewrite.TableHidden, Why: "the table " + w.table.Name + " or its tenant column is newer than this transaction's snapshot"}, rewrite.Rejected)
+	decided := t.binding.Decide(&rewrite.Write{Kind: w.kind()}, b.caller)
+	if decided.Action != rewrite.Rejected {
+		return
+	}
+	// The name is not known to be a table's, so it must not become a label of the metrics.
+	why := *decided.Rejection
+	why.Table, decided.Rejection = "", &why
+	b.record(decided.Outcome)
 	b.patch(before(0), before(w.name.from), "DELETE FROM ")
 	b.patch(after(w.name.to-1), after(len(b.st.Tokens)-1), " WHERE "+failure(b.plan.mark))
 }
@@ -179,21 +209,3 @@ func (b *builder) text(s span) string {
 
 // verifiable reports whether the proxy gets to ask for a verdict between the write and its commit.
 func (b *builder) verifiable() bool { return b.shape.block == nil && !b.st.Is(0, "copy") }
-
-// TenantOf works out who a statement speaks for.
-func TenantOf(st *pglex.Statement, p *policy.Policy, role policy.Role) (tenant.Tenant, *rewrite.Rejection) {
-	var named string
-	if p.Tenant.Comment != "" && role.Tenant == "" && role.Scope != policy.ScopeSystem {
-		for _, c := range st.Comments {
-			value, err := tenant.FromComment(st.Text[c.Start+2:c.End-2], p.Tenant.Comment)
-			if err != nil {
-				return tenant.Tenant{}, &rewrite.Rejection{Cause: rewrite.Syntax, Why: err.Error()}
-			}
-			if value != "" && named != "" && value != named {
-				return tenant.Tenant{}, &rewrite.Rejection{Cause: rewrite.Syntax, Why: "its comments name two tenants"}
-			}
-			named = cmp.Or(value, named)
-		}
-	}
-	return tenant.Of(role, named, p.Tenant.Setting), nil
-}

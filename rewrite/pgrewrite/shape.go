@@ -22,6 +22,7 @@ func New(mark string) *Rewriter { return &Rewriter{mark: mark} }
 // A Shape is the structure of a statement's writes, by token index. It never changes once read.
 type Shape struct {
 	writes   []*write
+	names    []policy.TableName // of each write's table
 	problem  *rewrite.Rejection // why the writes could not be read
 	routine  bool               // it stores an upsert for later
 	block    *block             // it is a DO block, and the indexes are into its body
@@ -29,13 +30,7 @@ type Shape struct {
 }
 
 // Tables lists the table of each write, as the statement names it.
-func (s *Shape) Tables() []policy.TableName {
-	names := make([]policy.TableName, len(s.writes))
-	for i, w := range s.writes {
-		names[i] = w.table
-	}
-	return names
-}
+func (s *Shape) Tables() []policy.TableName { return slices.Clone(s.names) }
 
 // Size is about how many bytes the shape takes.
 func (s *Shape) Size() int { return 512 + 12*len(s.skeleton) }
@@ -45,13 +40,8 @@ func MayWrite(st *pglex.Statement, updates bool) bool {
 	return st.Signs.Upsert() || updates && st.Signs&(pglex.Update|pglex.Delete) != 0 || st.Is(0, "do") || st.IsRoutine()
 }
 
-// FencesUpdates reports whether any table has its UPDATE and DELETE fenced.
-func FencesUpdates(p *policy.Policy) bool {
-	return slices.ContainsFunc(p.Rules(), func(r policy.Rule) bool { return r.Updates == policy.UpdatesFence })
-}
-
 // Read returns the shape of a statement, or nil if it holds nothing to fence.
-// updates is FencesUpdates for the policy whose limits these are.
+// updates is rewrite.FencesUpdates for the policy whose limits these are.
 func (r *Rewriter) Read(st *pglex.Statement, limits *policy.Limits, updates bool) *Shape {
 	var buffer [1024]byte
 	key := append(buffer[:0], byte(st.Mode.Encoding), 0)
@@ -90,6 +80,9 @@ func read(st *pglex.Statement, limits *policy.Limits, updates bool) *Shape {
 	}
 	if len(shape.writes) == 0 && shape.problem == nil && !shape.routine {
 		return nil
+	}
+	for _, w := range shape.writes {
+		shape.names = append(shape.names, w.table)
 	}
 	return shape
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -42,30 +41,28 @@ type keyCheck struct {
 const storedRow = "fenceproxy_stored"
 
 // doNothing plans the check for INSERT ... ON CONFLICT DO NOTHING.
-func (b *builder) doNothing(w *write, g *gate) (rewrite.Action, *rewrite.Rejection) {
+func (b *builder) doNothing(w *write, g *gate) *rewrite.Rejection {
 	switch {
-	case g.Rule.DoNothing == policy.DoNothingPass:
-		return rewrite.Unverified, nil
-	case g.neverForeign(b.candidates(&w.conflict, g.Table), w.conflict.given):
-		return rewrite.Inlined, nil
+	case len(g.plan.Checks) == 0:
 	case !b.verifiable():
-		return 0, &rewrite.Rejection{Cause: rewrite.Form, Table: g.label(),
-			Why: `DO NOTHING in a DO block or COPY cannot be checked, which do_nothing = "pass" allows`}
+		return g.reject(`DO NOTHING in a DO block or COPY cannot be checked, which do_nothing = "pass" allows`)
+	case !b.checkSkips(w, g):
+		g.plan.Outcome = g.plan.WithoutVerdict()
 	}
-	return b.checkSkips(w, g), nil
+	return nil
 }
 
-func (b *builder) checkSkips(w *write, g *gate) rewrite.Action {
+func (b *builder) checkSkips(w *write, g *gate) bool {
 	candidates := b.candidates(&w.conflict, g.Table)
 	c := b.skipCheck(w, *g, candidates)
 	if c == nil {
-		return rewrite.Unverified
+		return false
 	}
 	if w.insert.form == fromQuery && c.steadiness(b.st, []byte(b.text(w.insert.source))) > minted {
-		return rewrite.Unverified
+		return false
 	}
-	b.plan.checks = append(b.plan.checks, &check{observe: g.Rule.Mode == policy.Observe, skips: c})
-	return g.Action(false, true)
+	b.plan.checks = append(b.plan.checks, &check{observe: g.plan.Observing, skips: c})
+	return true
 }
 
 // skipCheck returns nil if the sent keys or the sent tenant cannot be known.
@@ -106,25 +103,9 @@ func (b *builder) skipCheck(w *write, g gate, candidates []*Key) *skipCheck {
 	return c
 }
 
-// neverForeign reports whether every row that the keys can meet is within reach.
-func (g *gate) neverForeign(keys []*Key, given bool) bool {
-	if len(g.Visible) > 0 || g.RowSecurity || given && len(keys) == 0 {
-		return false
-	}
-	if g.System {
-		return true
-	}
-	perTenant := func(k *Key) bool {
-		return !k.Exclusion && !slices.ContainsFunc(g.tenants, func(f Field) bool {
-			return !slices.ContainsFunc(k.Parts, func(p KeyPart) bool { return p.Column == f.Column })
-		})
-	}
-	return !g.narrowed() && (given || !g.Partitioned) && !slices.ContainsFunc(keys, func(k *Key) bool { return !perTenant(k) })
-}
-
 // narrowed reports whether the connection's tenant can put a row out of reach that the written tenant owns.
 func (g *gate) narrowed() bool {
-	return !g.who.None() && g.Rule.OtherTenant == policy.OtherTenantRefuse
+	return g.plan.Has(rewrite.CallersTenant)
 }
 
 // runs reports whether running the statement, or for PREPARE executing it, runs the write where a check can follow.

@@ -44,9 +44,6 @@ func (b *builder) position(in *insertion, t *Table, c *Column) int {
 // stamp gives the connection's tenant to the rows that omit the column or give DEFAULT.
 func (b *builder) stamp(in *insertion, g *gate) {
 	value := g.stamp()
-	if value == "" {
-		return
-	}
 	name, at := pglex.QuoteName(g.tenants[0].Name), b.position(in, g.Table, g.tenants[0].Column)
 	if in.form == fromDefaults {
 		b.replace(in.source, " ("+name+") VALUES ("+value+") ")
@@ -76,8 +73,10 @@ func (b *builder) stamp(in *insertion, g *gate) {
 // stampQuery adds a column to a query. The server gives the literals and
 // parameters of a lone SELECT their columns' types, which a query around it would spoil.
 func (b *builder) stampQuery(source span, value string) {
-	switch list, lone := b.selectList(source); {
-	case !lone:
+	list, lone := b.selectList(source)
+	switch {
+	case !lone || b.st.Is(list.from, "distinct"):
+		// DISTINCT would make text of a stamp that has no type.
 		b.wrap(source, " SELECT *, "+value+" FROM (", ") fenceproxy_sent ")
 	case list.empty():
 		b.insert(after(list.to-1), " "+value+" ")

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -53,9 +52,9 @@ func (q *skipQuery) judge(plan *Plan, rows [][]string) Verdict {
 	}
 	switch {
 	case len(suspects) == 0 || q.run.Probed:
-	case q.postMortem, g.Rule.Mode == policy.Observe && q.run.Count == 0:
+	case q.postMortem, g.plan.Observing && q.run.Count == 0:
 		certain = suspects[0].violation
-	case g.Rule.Mode == policy.Observe:
+	case g.plan.Observing:
 		unexplained = true
 	default:
 		return Verdict{Finding: Doubtful, Violation: certain, Probe: q.probe(plan, suspects), Suspected: suspects[0].violation}

@@ -1,64 +1,72 @@
 package pgrewrite
 
-import (
-	"slices"
-
-	"github.com/fenceproxy/fenceproxy/policy"
-	"github.com/fenceproxy/fenceproxy/rewrite"
-)
+import "github.com/fenceproxy/fenceproxy/rewrite"
 
 // excluded is the server's name for the row that an INSERT proposes.
 const excluded = "excluded"
 
-// upsert plans INSERT ... ON CONFLICT on a fenced table.
-func (b *builder) upsert(w *write, g *gate) (Outcome, *rewrite.Rejection) {
-	observing := g.Rule.Mode == policy.Observe
+// upsert spells the decision about INSERT ... ON CONFLICT.
+func (b *builder) upsert(w *write, g *gate) *rewrite.Rejection {
+	decided := &g.plan
+	if decided.Stamp == rewrite.Stamped {
+		b.stamp(w.insert, g)
+	}
+	if decided.Miss == rewrite.Unjudged {
+		return nil
+	}
 	g.exact = true
 	for _, f := range g.tenants {
 		g.sent = append(g.sent, f.of(excluded))
 	}
-	if !observing {
-		b.stamp(w.insert, g)
-	}
 	if w.doNothing {
-		action, why := b.doNothing(w, g)
-		return Outcome{Action: action}, why
+		return b.doNothing(w, g)
 	}
-	if observing && !g.who.None() {
-		// The row goes unstamped, so judge it by the tenant that enforce would have given it.
-		g.asText, g.exact = true, false
-		if stamp := g.stamp(); stamp != "" && b.position(w.insert, g.Table, g.tenants[0].Column) < 0 {
-			g.sent[0] = stamp
-		} else if stamp != "" {
-			g.sent[0] = "COALESCE(" + cast(g.sent[0], g.typeOf(g.tenants[0])) + ", " + stamp + ")"
-		}
+	if decided.Observing && !decided.Tenant.None() {
+		b.suppose(w.insert, g)
 	}
-	action := g.Action(true, b.verifiable() && (!observing || g.mayRead()))
-	kept, why := b.keep(w.sets, g, excluded)
-	if why != nil || action == rewrite.Unverified {
-		return Outcome{Action: action, Kept: kept}, why
+	why := b.void(w.sets, 0, g)
+	if why != nil {
+		return why
 	}
-	keys := b.candidates(&w.conflict, g.Table)
-	miss := func(reason rewrite.Reason) string { return b.miss(action, b.markerAmong(keys, g, reason)) }
-	if g.Rule.DoNothing == policy.DoNothingPass && !observing && !w.returning && b.changesNothing(w) {
-		action, miss = rewrite.Inlined, func(rewrite.Reason) string { return "false" }
-	}
-	guard, why := g.spell("true", miss, !observing)
+	return b.guard(w, g)
+}
+
+// suppose has the guard judge an unstamped row by the tenant that a stamp would have given it.
+func (b *builder) suppose(in *insertion, g *gate) {
+	g.asText, g.exact = true, false
 	switch {
-	case guard == "" && observing:
-		return Outcome{Action: action, Kept: kept}, why
+	case g.plan.Stamp != rewrite.Supposed:
+	case b.position(in, g.Table, g.tenants[0].Column) < 0:
+		g.sent[0] = g.stamp()
+	default:
+		g.sent[0] = "COALESCE(" + cast(g.sent[0], textType) + ", " + g.stamp() + ")"
+	}
+}
+
+// guard puts the checks around the app's own condition of DO UPDATE.
+func (b *builder) guard(w *write, g *gate) *rewrite.Rejection {
+	decided := &g.plan
+	keys := b.candidates(&w.conflict, g.Table)
+	miss := func(reason rewrite.Reason) string {
+		if decided.Miss == rewrite.PassOver {
+			return "false"
+		}
+		return b.miss(decided.Action, b.markerAmong(keys, g, reason))
+	}
+	guard, why := g.spell("true", miss, !decided.Observing)
+	switch {
 	case guard == "":
-		return Outcome{Action: rewrite.Inlined, Kept: kept}, why
+		return why
 	case w.where.empty():
 		b.insert(after(w.where.from-1), " WHERE "+guard+" ")
 	default:
 		b.wrap(w.where, " CASE WHEN "+guard+" THEN (", ") ELSE false END ")
 	}
-	b.expectNote(action)
-	if g.RowSecurity && !observing {
+	b.expectNote(decided.Action)
+	if decided.Has(rewrite.RowPolicies) && !decided.Observing {
 		b.expectDenial(w, g, keys)
 	}
-	return Outcome{Action: action, Kept: kept}, why
+	return nil
 }
 
 // miss spells what a guard does with the marker of a row out of reach.
@@ -89,11 +97,4 @@ func (b *builder) markerAmong(keys []*Key, g *gate, reason rewrite.Reason) strin
 		}
 	}
 	return marker
-}
-
-// changesNothing reports whether every assignment gives a column its stored value.
-func (b *builder) changesNothing(w *write) bool {
-	return !slices.ContainsFunc(w.sets, func(a assignment) bool {
-		return a.rowForm || a.columns[0].partial || !b.isColumn(a.value, w.row, a.columns[0].name)
-	})
 }

@@ -14,6 +14,7 @@ const (
 	mergeVerb
 	updateVerb
 	deleteVerb
+	copyVerb // YugabyteDB's COPY ... FROM with REPLACE
 )
 
 // A write is one INSERT ... ON CONFLICT, MERGE, UPDATE or DELETE.
@@ -26,6 +27,8 @@ type write struct {
 	row string
 	// dynamic is set for a write inside a string. It has a table, and no usable spans.
 	dynamic bool
+	// unknown is set for a write in a form that the proxy does not know. It too has only a table.
+	unknown bool
 
 	insert    *insertion // INSERT
 	conflict  conflictTarget

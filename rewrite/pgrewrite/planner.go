@@ -1,0 +1,131 @@
+package pgrewrite
+
+import (
+	"slices"
+
+	"github.com/fenceproxy/fenceproxy/internal/pglex"
+	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
+	"github.com/fenceproxy/fenceproxy/tenant"
+)
+
+// What a Planner keeps is bounded by starting afresh.
+const (
+	maxPlans       = 128
+	maxPlannedSize = 64 << 10
+)
+
+// A Catalog gives the facts about the tables that statements name.
+type Catalog interface {
+	// Target says what a name means to the session. It must give the same
+	// Target for as long as the facts are the same, since plans are reused by that.
+	Target(name policy.TableName) (*Target, error)
+}
+
+// A Planner plans the statements of one login under one policy. It is not safe for concurrent use.
+type Planner struct {
+	// Offload, if not nil, runs the work that takes long on a large statement.
+	Offload func(work func())
+
+	rewriter *Rewriter
+	policy   *policy.Policy
+	sources  tenant.Sources
+	updates  bool
+	plans    map[*Shape]*Plan
+}
+
+// Planner returns a Planner for a login.
+func (r *Rewriter) Planner(p *policy.Policy, login string) *Planner {
+	sources := tenant.SourcesOf(p, p.Role(login), tenant.Setting)
+	return &Planner{rewriter: r, policy: p, sources: sources, updates: rewrite.FencesUpdates(p)}
+}
+
+// MayWrite reports whether Plan could find anything in the statement. Most statements stop here.
+func (p *Planner) MayWrite(st *pglex.Statement) bool { return MayWrite(st, p.updates) }
+
+// Claim returns what a statement's comments say of its tenant.
+func (p *Planner) Claim(st *pglex.Statement) (claim tenant.Claim) {
+	if !p.sources.ReadsComments() {
+		return claim
+	}
+	for _, c := range st.Comments {
+		claim = p.sources.Read(claim, st.Text[c.Start+2:c.End-2])
+	}
+	return claim
+}
+
+// Plan reads a statement, lists its tables, fetches their facts, decides and spells.
+// execute is the Claim of the EXECUTE that runs the statement, if one does. The plan is
+// nil if there is nothing to fence. The plan of a DO block borrows the statement's text.
+func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalog) (*Plan, error) {
+	if !p.MayWrite(st) {
+		return nil, nil
+	}
+	shape := p.read(st)
+	if shape == nil {
+		return nil, nil
+	}
+	caller := p.sources.Caller(execute.Over(p.Claim(st)))
+	var room [4]*Target
+	targets, err := fetch(room[:0], shape, caller, catalog)
+	if err != nil {
+		return nil, err
+	}
+	plan := p.plans[shape]
+	if plan != nil && plan.caller == caller && slices.Equal(plan.targets, targets) {
+		return plan, nil
+	}
+	plan = p.build(st, shape, slices.Clone(targets), caller)
+	if plan.Reusable && shape.Size() < maxPlannedSize {
+		if p.plans == nil || len(p.plans) == maxPlans {
+			p.plans = map[*Shape]*Plan{}
+		}
+		p.plans[shape] = plan
+	}
+	return plan, nil
+}
+
+// fetch appends the target of each write. It is nil where no rule can govern the write.
+func fetch(targets []*Target, shape *Shape, caller tenant.Caller, catalog Catalog) ([]*Target, error) {
+	fetched := map[policy.TableName]*Target{}
+	for _, w := range shape.writes {
+		if !rewrite.MayGovern(w.kind(), caller) {
+			targets = append(targets, nil)
+			continue
+		}
+		if fetched[w.table] == nil {
+			target, err := catalog.Target(w.table)
+			if err != nil {
+				return nil, err
+			}
+			fetched[w.table] = target
+		}
+		targets = append(targets, fetched[w.table])
+	}
+	return targets, nil
+}
+
+func (p *Planner) read(st *pglex.Statement) *Shape {
+	if !p.offloads(st) {
+		return p.rewriter.Read(st, &p.policy.Limits, p.updates)
+	}
+	var shape *Shape
+	p.Offload(func() { shape = p.rewriter.Read(st, &p.policy.Limits, p.updates) })
+	return shape
+}
+
+func (p *Planner) build(st *pglex.Statement, shape *Shape, targets []*Target, caller tenant.Caller) *Plan {
+	if !p.offloads(st) {
+		return p.rewriter.build(st, shape, targets, p.policy, caller)
+	}
+	var plan *Plan
+	p.Offload(func() { plan = p.rewriter.build(st, shape, targets, p.policy, caller) })
+	return plan
+}
+
+// offloads reports whether work on a statement takes long. A DO block is one token, with any number of writes inside.
+func (p *Planner) offloads(st *pglex.Statement) bool {
+	const manyTokens, longBody = 4 << 10, 16 << 10
+	hasBody := st.Is(0, "do") || st.IsRoutine()
+	return p.Offload != nil && (len(st.Tokens) >= manyTokens || hasBody && st.End-st.Start >= longBody)
+}
