@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -56,6 +57,21 @@ func columnName(s string) (string, error) {
 		return "", fmt.Errorf("%q is not a bare column name; leave out SQL quotes, the table and globs", s)
 	}
 	return s, nil
+}
+
+// qualifiedColumn reads table.column or schema.table.column.
+func qualifiedColumn(s string) (ColumnName, error) {
+	parts := strings.Split(s, ".")
+	for i := range parts {
+		parts[i] = strings.TrimSpace(parts[i])
+	}
+	if len(parts) < 2 || len(parts) > 3 || slices.Contains(parts, "") || strings.ContainsAny(s, ",;\"'`*?[]()") {
+		return ColumnName{}, fmt.Errorf(`%q is not one column with its table, such as "orders.id"; write several as a list`, s)
+	}
+	if len(parts) == 2 {
+		parts = slices.Insert(parts, 0, "")
+	}
+	return ColumnName{Table: TableName{Schema: parts[0], Name: parts[1]}, Name: parts[2]}, nil
 }
 
 func tablePattern(s string) (string, error) {

@@ -65,6 +65,7 @@ opaque = "pass"
 unscoped = "merge"
 other_tenant = "refuse"
 updates = "fence"
+children = "fence"
 [tenant]
 setting = "app.tenant_id"
 variable = "tenant_id"
@@ -110,9 +111,19 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		fence: Rule{
 			TenantColumns: []string{"org_id", "team_id"}, Mode: Observe, Strategy: Verify, InsertOnly: []string{},
 			DoNothing: DoNothingPass, Opaque: OpaquePass, Unscoped: UnscopedMerge, OtherTenant: OtherTenantRefuse, Updates: UpdatesFence,
+			Children: ChildrenFence,
 		},
 		roles: []Role{{User: "bolt_app", Tenant: `b"o\lt`, Scope: ScopeTenant, Visible: "a\n  OR b"}},
 	})
+}
+
+func TestAnEntryNamesAParent(t *testing.T) {
+	p := parse(t, minimal+"[[table]]\nname = 'lines'\nparent = ['a', 'b']\nparent_key = ['orders.id', ' shop . orders . region']\n")
+	rule := p.Rule(TableName{Name: "lines"})
+	equal(t, rule.Parent, []string{"a", "b"})
+	equal(t, rule.ParentKey, []ColumnName{{TableName{Name: "orders"}, "id"}, {TableName{"shop", "orders"}, "region"}})
+	equal(t, rule.OwnParent, true)
+	equal(t, parse(t, p.String()), p)
 }
 
 func TestTLSFollowsFromTheFilesGiven(t *testing.T) {
@@ -192,6 +203,12 @@ var faults = []struct{ text, want string }{
 	{minimal + "[[table]]\nname = 'a.b.c'", "neither table nor schema.table"},
 	{minimal + "[[table]]\nname = 'a'\ntenant_column = []", ":9: tenant_column: the list is empty"},
 	{minimal + "[[table]]\nname = 'a'\nconflict_key = []", ":9: conflict_key: the list is empty"},
+	{minimal + "[[table]]\nname = 'a'\nparent = []", ":9: parent: the list is empty"},
+	{minimal + "[[table]]\nname = 'a'\nparent = 'orders.id'", "is not a bare column name"},
+	{minimal + "[[table]]\nname = 'a'\nparent_key = 'orders.id'", ":9: parent_key needs parent"},
+	{minimal + "[[table]]\nname = 'a'\nparent = 'b'\nparent_key = 'id'", `:10: parent_key: "id" is not one column with its table`},
+	{minimal + "[[table]]\nname = 'a'\nparent = 'b'\nparent_key = 'orders(id)'", "is not one column with its table"},
+	{minimal + "[[table]]\nname = 'a'\nparent = ['b', 'c']\nparent_key = 'orders.id'", ":10: parent_key: give one column for each of the 2"},
 	{minimal + "[[role]]\ntenant = 'a'", ":7: this [[role]] has no user"},
 	{minimal + "[[role]]\nuser = 'a'\n[[role]]\nuser = 'a'", ":10: user: an earlier"},
 	{minimal + "[[role]]\nuser = 'a'\ntenant = ' '", ":9: tenant: the value is empty"},

@@ -27,6 +27,14 @@ type Rule struct {
 	OwnInsertOnly bool
 	// OwnTenantColumn is set when an entry with no glob gave the tenant column, so the table must have it.
 	OwnTenantColumn bool
+
+	Children Children
+	// Parent lists the columns by which a row names its parent. It fences the table whatever Children says.
+	Parent []string
+	// ParentKey is empty, or has for each of Parent the column that it refers to.
+	ParentKey []ColumnName
+	// OwnParent is set when an entry with no glob gave Parent, so the table must have those columns.
+	OwnParent bool
 }
 
 // The types of the [fence] keys that take one of a few words.
@@ -38,6 +46,7 @@ type (
 	Unscoped    string
 	OtherTenant string
 	Updates     string
+	Children    string
 )
 
 // The words that those keys take.
@@ -60,9 +69,13 @@ const (
 
 	OtherTenantAllow  OtherTenant = "allow"
 	OtherTenantRefuse OtherTenant = "refuse"
+	OtherTenantStrict OtherTenant = "strict"
 
 	UpdatesPass  Updates = "pass"
 	UpdatesFence Updates = "fence"
+
+	ChildrenPass  Children = "pass"
+	ChildrenFence Children = "fence"
 )
 
 // A TableName is a table or view as the catalog spells it. On MySQL the schema is the database.
@@ -74,6 +87,14 @@ func (n TableName) String() string {
 	}
 	return n.Schema + "." + n.Name
 }
+
+// A ColumnName is a column of another table, as the policy spells it. The schema may be empty.
+type ColumnName struct {
+	Table TableName
+	Name  string
+}
+
+func (n ColumnName) String() string { return n.Table.String() + "." + n.Name }
 
 // A tableEntry is one [[table]]. Keys that it leaves out are zero in keys; an empty list is not nil.
 type tableEntry struct {
@@ -96,6 +117,8 @@ func (e *tableEntry) matches(table TableName) bool {
 	return glob(e.name, table.Name)
 }
 
+func (e *tableEntry) namesOneTable() bool { return !strings.ContainsAny(e.name, "*?[") }
+
 func (e *tableEntry) applyTo(r *Rule) {
 	k := &e.keys
 	r.Entry = e.name
@@ -106,10 +129,15 @@ func (e *tableEntry) applyTo(r *Rule) {
 	r.Unscoped = cmp.Or(k.Unscoped, r.Unscoped)
 	r.OtherTenant = cmp.Or(k.OtherTenant, r.OtherTenant)
 	r.Updates = cmp.Or(k.Updates, r.Updates)
+	r.Children = cmp.Or(k.Children, r.Children)
 	r.Visible = cmp.Or(k.Visible, r.Visible)
 	if k.TenantColumns != nil {
 		r.TenantColumns = k.TenantColumns
-		r.OwnTenantColumn = !strings.ContainsAny(e.name, "*?[")
+		r.OwnTenantColumn = e.namesOneTable()
+	}
+	if k.Parent != nil {
+		r.Parent, r.ParentKey = k.Parent, k.ParentKey
+		r.OwnParent = e.namesOneTable()
 	}
 	if k.InsertOnly != nil {
 		r.InsertOnly, r.OwnInsertOnly = k.InsertOnly, true

@@ -48,6 +48,7 @@ func defaults() *Policy {
 			Unscoped:    UnscopedRefuse,
 			OtherTenant: OtherTenantAllow,
 			Updates:     UpdatesPass,
+			Children:    ChildrenPass,
 		},
 	}
 }
@@ -135,8 +136,9 @@ func (r *Rule) fields() []field {
 		word("do_nothing", &r.DoNothing, DoNothingRefuse, DoNothingPass),
 		word("opaque", &r.Opaque, OpaqueReject, OpaquePass),
 		word("unscoped", &r.Unscoped, UnscopedRefuse, UnscopedMerge),
-		word("other_tenant", &r.OtherTenant, OtherTenantAllow, OtherTenantRefuse),
+		word("other_tenant", &r.OtherTenant, OtherTenantAllow, OtherTenantRefuse, OtherTenantStrict),
 		word("updates", &r.Updates, UpdatesPass, UpdatesFence),
+		word("children", &r.Children, ChildrenPass, ChildrenFence),
 	}
 }
 
@@ -159,7 +161,12 @@ func (r *Role) fields() []field {
 
 func (e *tableEntry) fields() []field {
 	fields := append([]field{text("name", &e.name, tablePattern)}, e.keys.fields()...)
-	return append(fields, text("visible", &e.keys.Visible, asIs), list("conflict_key", &e.keys.ConflictKey, columnName))
+	return append(fields,
+		text("visible", &e.keys.Visible, asIs),
+		list("conflict_key", &e.keys.ConflictKey, columnName),
+		list("parent", &e.keys.Parent, columnName),
+		list("parent_key", &e.keys.ParentKey, qualifiedColumn),
+	)
 }
 
 func (l *Limits) fields() []field {

@@ -135,6 +135,14 @@ func (r *reader) validateTable(i int) {
 	if columns := entry.keys.ConflictKey; columns != nil && len(columns) == 0 {
 		r.fail(at("conflict_key"), "conflict_key: the list is empty; name the key's columns, or leave it out")
 	}
+	switch parent, key := entry.keys.Parent, entry.keys.ParentKey; {
+	case parent != nil && len(parent) == 0:
+		r.fail(at("parent"), `parent: the list is empty; children = "pass" keeps a table from taking its parents' tenant`)
+	case key != nil && parent == nil:
+		r.fail(at("parent_key"), "parent_key needs parent, the column of this table that refers to it")
+	case key != nil && len(key) != len(parent):
+		r.fail(at("parent_key"), "parent_key: give one column for each of the %d in parent, in the same order and all different", len(parent))
+	}
 	r.validateCondition(at("visible"), entry.keys.Visible)
 }
 
