@@ -16,8 +16,9 @@ type Binding struct {
 	Decision Decision
 	Table    *Table
 	// Tenants lists the tenant columns. A connection's tenant belongs in the first.
-	// It is empty when the table is not fenced.
 	Tenants []ColumnID
+	// Lineages says how a child row gets its tenant. A fenced table has one or more of these or of Tenants.
+	Lineages []*Lineage
 
 	kept []bool // by ColumnID
 	// obstacle says why no upsert on the table can be fenced.
@@ -28,13 +29,7 @@ type Binding struct {
 
 // Bind finds the rule for a table, and the columns that the rule names.
 func Bind(table *Table, p *policy.Policy, role policy.Role) *Binding {
-	b := &Binding{Table: table, Decision: Decide(p.Rule(table.Names...), role, table.columnNames())}
-	for _, name := range b.Decision.Tenant {
-		id := table.find(func(have string) bool { return have == name })
-		if !slices.Contains(b.Tenants, id) {
-			b.Tenants = append(b.Tenants, id)
-		}
-	}
+	b := bindTenants(table, p, role)
 	for id, c := range table.Columns {
 		listed := func(name string) bool { return b.Decision.Keeps(name, c.AutoNumbered) }
 		kept := slices.Contains(b.Tenants, ColumnID(id)) || listed(c.Name) || slices.ContainsFunc(c.Shown, listed)
@@ -42,9 +37,21 @@ func Bind(table *Table, p *policy.Policy, role policy.Role) *Binding {
 	}
 	if b.Decision.Rule.Mode != policy.Off {
 		b.checkCharset(p)
+		b.bindParents(p)
 		b.checkBehind(p, role)
 		b.checkSight()
 		b.checkTenantsShown()
+	}
+	return b
+}
+
+func bindTenants(table *Table, p *policy.Policy, role policy.Role) *Binding {
+	b := &Binding{Table: table, Decision: Decide(p.Rule(table.Names...), role, table.columnNames())}
+	for _, name := range b.Decision.Tenant {
+		id := table.find(func(have string) bool { return have == name })
+		if !slices.Contains(b.Tenants, id) {
+			b.Tenants = append(b.Tenants, id)
+		}
 	}
 	return b
 }
@@ -56,8 +63,8 @@ func BindUnknown(name policy.TableName, p *policy.Policy, why string) *Binding {
 	return b
 }
 
-// Fenced reports whether the table has a tenant column that the policy fences by.
-func (b *Binding) Fenced() bool { return len(b.Tenants) > 0 }
+// Fenced reports whether the table's rows have a tenant, their own or a parent's, that the policy fences by.
+func (b *Binding) Fenced() bool { return len(b.Tenants)+len(b.Lineages) > 0 }
 
 // LeftAlone reports whether every write to the table passes as it was sent.
 func (b *Binding) LeftAlone() bool { return !b.Fenced() && b.obstacle == nil }
@@ -67,12 +74,17 @@ func (b *Binding) Keeps(column ColumnID) bool { return column != NoColumn && b.k
 
 // HoldsTenant reports whether two rows that collide on the key are sure to have the same tenant.
 func (b *Binding) HoldsTenant(key Key) bool {
-	for _, id := range b.Tenants {
-		if !slices.Contains(key.Columns, id) {
-			return false
-		}
+	return !slices.ContainsFunc(b.ownerColumns(), func(id ColumnID) bool { return !slices.Contains(key.Columns, id) })
+}
+
+// ownerColumns lists the columns that say whose a row is: the tenant columns, and the keys to its parents.
+// The caller must not change the list.
+func (b *Binding) ownerColumns() []ColumnID {
+	columns := slices.Clip(b.Tenants)
+	for _, lineage := range b.Lineages {
+		columns = append(columns, lineage.Columns()...)
 	}
-	return true
+	return columns
 }
 
 // Obstruct records why no upsert on the table can be fenced. The first reason stays.
@@ -88,7 +100,7 @@ func (b *Binding) checkCharset(p *policy.Policy) {
 		return
 	}
 	rule := &b.Decision.Rule
-	unreadable := slices.ContainsFunc(slices.Concat(rule.TenantColumns, rule.InsertOnly, rule.ConflictKey), beyondASCII)
+	unreadable := slices.ContainsFunc(slices.Concat(rule.TenantColumns, rule.InsertOnly, rule.ConflictKey, rule.Parent), beyondASCII)
 	if slices.ContainsFunc(b.Table.Names, func(name policy.TableName) bool { return beyondASCII(name.String()) }) {
 		// A [[table]] entry that is meant for this table would not have matched its name.
 		unreadable = unreadable || slices.ContainsFunc(p.Rules(), func(r policy.Rule) bool {
@@ -140,7 +152,7 @@ func (b *Binding) checkSight() {
 }
 
 func (b *Binding) checkTenantsShown() {
-	for _, id := range b.Tenants {
+	for _, id := range b.ownerColumns() {
 		column := b.Table.Columns[id]
 		if len(column.Shown) == 0 && b.obstacle == nil {
 			b.tenantHidden = true
@@ -151,7 +163,21 @@ func (b *Binding) checkTenantsShown() {
 
 // FencesUpdates reports whether the policy has a say in any UPDATE or DELETE.
 func FencesUpdates(p *policy.Policy) bool {
-	return slices.ContainsFunc(p.Rules(), func(r policy.Rule) bool { return r.Updates == policy.UpdatesFence && r.Mode != policy.Off })
+	return anyActiveRule(p, func(r policy.Rule) bool { return r.Updates == policy.UpdatesFence }) || FencesInserts(p)
+}
+
+// FencesInserts reports whether the policy has a say in any plain INSERT or bulk load.
+func FencesInserts(p *policy.Policy) bool {
+	return anyActiveRule(p, func(r policy.Rule) bool { return r.OtherTenant == policy.OtherTenantStrict })
+}
+
+// FencesChildren reports whether a table with no tenant column can be fenced. MayBeTenant then clears no table.
+func FencesChildren(p *policy.Policy) bool {
+	return anyActiveRule(p, func(r policy.Rule) bool { return r.Children == policy.ChildrenFence || len(r.Parent) > 0 })
+}
+
+func anyActiveRule(p *policy.Policy, holds func(policy.Rule) bool) bool {
+	return slices.ContainsFunc(p.Rules(), func(r policy.Rule) bool { return r.Mode != policy.Off && holds(r) })
 }
 
 // MayBeTenant reports whether a column of that name would be the tenant column of some table.

@@ -200,7 +200,11 @@ func TestBounds(t *testing.T) {
 		{name: "DELETE", keys: fence, write: write(Delete), caller: bolt, want: "inline; pass over unless caller's(org_id)"},
 		{name: "DELETE with no tenant", keys: fence, write: write(Delete), want: "unfenced"},
 		{name: "a system role", keys: fence + systemRole, write: move, caller: system, want: "unfenced"},
-		{name: "observe", keys: fence + "mode = 'observe'", write: write(Delete), caller: bolt, want: "unverified; unjudged unless caller's(org_id)"},
+		{name: "observe", keys: fence + "mode = 'observe'", write: write(Delete), caller: bolt, want: "observed; report unless caller's(org_id)"},
+		{
+			name: "observe with no verdict", keys: fence + "mode = 'observe'", write: Write{Kind: Delete}, caller: bolt,
+			want: "unverified; unjudged unless caller's(org_id)",
+		},
 		{name: "a view that hides the tenant", keys: fence, change: viewHidesTenant, write: write(Delete), caller: byVariable, want: hides},
 		{name: "that view with no tenant", keys: fence, change: viewHidesTenant, write: write(Update, other(body)), want: "unfenced"},
 	})
@@ -221,6 +225,41 @@ func TestWhatCannotBeFenced(t *testing.T) {
 		{name: "a tenant in doubt on a table that is off", keys: notesEntry + "mode = 'off'", write: merge, caller: inDoubt, want: "unfenced"},
 		{name: "a tenant in doubt on DELETE", keys: "updates = 'fence'", write: write(Delete), caller: inDoubt, want: "rejected; " + two},
 		{name: "a tenant in doubt where updates pass", write: write(Delete), caller: inDoubt, want: "unfenced"},
+	})
+}
+
+func TestStrict(t *testing.T) {
+	const (
+		strict = "other_tenant = 'strict'\n"
+		sentIs = "permits sent(org_id) or other_tenant"
+		hides  = "rejected; table: the view recent hides the tenant column org_id"
+	)
+	move := write(Update, other(orgID))
+	runPlanCases(t, []planCase{
+		{name: "a plain INSERT gets no stamp", keys: strict, write: write(Insert), caller: bolt, want: "inline; " + sentIs},
+		{name: "a plain INSERT under verify", keys: strict + "strategy = 'verify'", write: write(Insert), caller: byVariable, want: "inline; " + sentIs},
+		{name: "a plain INSERT with no tenant", keys: strict, write: write(Insert), want: "unfenced"},
+		{name: "refuse leaves a plain INSERT be", keys: "other_tenant = 'refuse'", write: write(Insert), caller: bolt, want: "unfenced"},
+		{
+			name: "an upsert", keys: strict, write: write(Merge, sent(body)), caller: bolt,
+			want: "inline; " + sameTenant + " and caller's(org_id); " + sentIs + "; stamped",
+		},
+		{name: "a skip that may pass", keys: strict + "do_nothing = 'pass'", write: write(Skip), caller: bolt, want: "unverified; " + sentIs + "; stamped"},
+		{name: "a move", keys: strict, write: move, caller: bolt, want: "inline; permits stored(org_id) or move, assigned(org_id) or move"},
+		{
+			name: "a bounded move", keys: strict + "updates = 'fence'", write: move, caller: bolt,
+			want: "inline; pass over unless caller's(org_id); permits assigned(org_id) or move",
+		},
+		{name: "an UPDATE that moves nothing", keys: strict, write: write(Update, other(body), stored(orgID)), caller: bolt, want: "unfenced"},
+		{name: "DELETE", keys: strict, write: write(Delete), caller: bolt, want: "unfenced"},
+		{
+			name: "a move by a generated tenant", keys: strict, change: tenantGeneratedFrom(slug), write: write(Update, other(slug)), caller: bolt,
+			want: "rejected; form: it assigns a column from which the tenant column org_id is generated",
+		},
+		{name: "observe", keys: strict + "mode = 'observe'", write: write(Insert), caller: bolt, want: "observed; " + sentIs},
+		{name: "observe with no verdict", keys: strict + "mode = 'observe'", write: Write{Kind: Insert}, caller: bolt, want: "unverified; " + sentIs},
+		{name: "IGNORE through a view that hides the tenant", keys: strict, change: viewHidesTenant, write: write(Ignore), caller: bolt, want: hides},
+		{name: "UPDATE through that view", keys: strict, change: viewHidesTenant, write: write(Update, other(body)), caller: bolt, want: "unfenced"},
 	})
 }
 

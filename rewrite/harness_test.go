@@ -120,6 +120,13 @@ func describe(plan Plan, table *Table) string {
 		miss := [...]string{Refuse: "refuse", PassOver: "pass over", Report: "report", Unjudged: "unjudged"}[plan.Miss]
 		words = append(words, miss+" unless "+strings.Join(checks, " and "))
 	}
+	if len(plan.Permits) > 0 {
+		var permits []string
+		for _, permit := range plan.Permits {
+			permits = append(permits, describePermit(permit, table))
+		}
+		words = append(words, "permits "+strings.Join(permits, ", "))
+	}
 	words = append(words, [...]string{Stamped: "stamped", Supposed: "stamp supposed"}[plan.Stamp])
 	if plan.Voided != nil {
 		words = append(words, fmt.Sprint("voids ", plan.Voided))
@@ -136,10 +143,21 @@ func describe(plan Plan, table *Table) string {
 	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), "; ")
 }
 
+func describePermit(permit Permit, table *Table) string {
+	row := [...]string{SentRow: "sent", StoredRow: "stored", AssignedRow: "assigned"}[permit.Row]
+	if permit.Lineage != nil {
+		return fmt.Sprintf("%s parent's(%s) or %s", row, permit.Lineage.Column, permit.Reason)
+	}
+	return fmt.Sprintf("%s(%s) or %s", row, table.Columns[permit.Column].Name, permit.Reason)
+}
+
 func describeCheck(check Check, table *Table) string {
 	var details []string
 	for _, column := range check.Columns {
 		details = append(details, table.Columns[column].Name)
+	}
+	if check.Lineage != nil {
+		details = append(details, check.Lineage.Column)
 	}
 	if check.OrUnscoped {
 		details = append(details, "or unscoped")
@@ -149,6 +167,7 @@ func describeCheck(check Check, table *Table) string {
 	}
 	name := [...]string{
 		SameTenant: "same", CallersTenant: "caller's", AssignedTenant: "assigned", RowPolicies: "policies", Visible: "visible", SameKey: "key",
+		SameParent: "same parent's", KeepsParent: "keeps parent's", CallersParent: "caller's parent's", AssignedParent: "assigned parent's",
 	}[check.Kind]
 	return name + "(" + strings.Join(details, " ") + ")"
 }

@@ -51,8 +51,8 @@ func OpaqueOutcome(p *policy.Policy, why *Rejection) Outcome {
 	return Outcome{Action: action, Table: why.Table, Rejection: why}
 }
 
-// Counted reports whether the metrics count the write as an upsert. An UPDATE
-// or a DELETE counts only where the fence that the policy asks for is not on it.
+// Counted reports whether the metrics count the write as an upsert. Any other
+// write counts only where the fence that the policy asks for is not on it.
 func (o Outcome) Counted() bool {
 	return o.Kind.isUpsert() || o.Action >= Unverified
 }
@@ -74,9 +74,15 @@ const (
 	Hidden                 // the caller may not read the row
 	Unscoped               // the upsert named no tenant, and the row has one
 	RivalKey               // the merge would land through a key other than conflict_key
+
+	// The rest are for a failed Permit.
+
+	OtherTenant   // the inserted row is another tenant's
+	ForeignParent // the inserted row names another tenant's parent
+	Move          // the row would be moved to or from another tenant
 )
 
-var reasonNames = [...]string{"foreign", "hidden", "unscoped", "rival_key"}
+var reasonNames = [...]string{"foreign", "hidden", "unscoped", "rival_key", "other_tenant", "foreign_parent", "move"}
 
 func (r Reason) String() string { return reasonNames[r] }
 
@@ -98,9 +104,10 @@ const (
 	TableHidden              // the tenant column cannot be seen or reached
 	Encoding                 // the connection's character set cannot be followed
 	Limit                    // the statement is past one of the [limits]
+	Bulk                     // it loads rows that a Permit cannot be put on
 )
 
-var causeNames = [...]string{"syntax", "dynamic", "form", "table", "encoding", "limit"}
+var causeNames = [...]string{"syntax", "dynamic", "form", "table", "encoding", "limit", "bulk"}
 
 func (c Cause) String() string { return causeNames[c] }
 
@@ -119,6 +126,11 @@ func (r *Rejection) Error() string {
 		return "fenceproxy: " + r.Why
 	}
 	return fmt.Sprintf(`fenceproxy cannot fence this upsert: %s; opaque = "pass" in the policy lets it through`, r.Why)
+}
+
+// PermissionDenied words the error for a write that failed a Permit. It names no tenant.
+func PermissionDenied(table string) string {
+	return fmt.Sprintf("permission denied for table %s: the row is not for this connection's tenant", table)
 }
 
 // NewMark returns a word of letters and digits that an app's data cannot

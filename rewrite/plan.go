@@ -19,6 +19,9 @@ type Plan struct {
 	Checks []Check
 	// Miss is what becomes of a row that fails a check.
 	Miss Miss
+	// Permits lists what other_tenant = "strict" asks of each row that is written. They come before the
+	// checks, and hold whatever Miss says. While Observing they are reported, if the Action is Observed.
+	Permits []Permit
 	// TrustsKeys is set if Checks is empty only because every key holds the tenant. The dialect
 	// must not let the write change a stored row unless it knows that the keys are still those.
 	TrustsKeys bool
@@ -54,7 +57,9 @@ const (
 type Check struct {
 	Kind    CheckKind
 	Columns []ColumnID
-	// OrUnscoped lets a SameTenant check pass too if neither the connection nor the sent row has a tenant.
+	// Lineage stands in for Columns in the checks of a child row.
+	Lineage *Lineage
+	// OrUnscoped lets a SameTenant or SameParent check pass too if neither the connection nor the sent row has a tenant.
 	// The sent row is the one that the server would insert, so a default or a trigger can give it one.
 	OrUnscoped bool
 	// Index is into Decision.Visible for a Visible check, and into Write.Assigned for an AssignedTenant check.
@@ -68,10 +73,18 @@ type CheckKind uint8
 const (
 	// SameTenant asks that each of Columns equals the sent row's.
 	SameTenant CheckKind = iota
+	// SameParent asks that the sent row's parents give the stored row's tenant. Lineage says what that means.
+	SameParent
+	// KeepsParent asks the same of the row as the assignments would leave it.
+	KeepsParent
 	// CallersTenant asks that the one column equals the connection's tenant, unless a variable turns out to hold none.
 	CallersTenant
+	// CallersParent asks that some parent gives the connection's tenant and none another, unless a variable turns out to hold none.
+	CallersParent
 	// AssignedTenant asks that the one column equals the value being assigned to it, unless the connection has a tenant.
 	AssignedTenant
+	// AssignedParent is KeepsParent, unless the connection has a tenant.
+	AssignedParent
 	// RowPolicies asks that the server's row-level security lets the login read it.
 	RowPolicies
 	// Visible asks that it meets a condition of the policy's.
@@ -92,6 +105,27 @@ func (k CheckKind) Reason() Reason {
 		return Foreign
 	}
 }
+
+// A Permit asks that a row has no tenant other than the connection's. It passes if the row has none,
+// or if a variable turns out to hold none. A write that fails one gets the server's permission error,
+// worded by PermissionDenied, and writes nothing.
+type Permit struct {
+	Row Row
+	// Column holds the tenant, unless Lineage is set. Then no parent may give another tenant.
+	Column  ColumnID
+	Lineage *Lineage
+	Reason  Reason
+}
+
+// A Row is one of the rows that a write has in hand.
+type Row uint8
+
+// The rows.
+const (
+	SentRow     Row = iota // as the server would insert it, with its stamp and defaults
+	StoredRow              // as it is before an UPDATE
+	AssignedRow            // as that UPDATE's assignments would leave it
+)
 
 // Has reports whether the plan has a check of that kind.
 func (p *Plan) Has(kind CheckKind) bool {

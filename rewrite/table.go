@@ -2,6 +2,7 @@ package rewrite
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/fenceproxy/fenceproxy/policy"
 )
@@ -20,6 +21,9 @@ type Table struct {
 	Sight Sight
 	// Behind lists the tables of a Joined or Sealed view, if they are known.
 	Behind []*Table
+	// References is what Trace has found of the table's parents.
+	References []Reference
+	traced     bool
 	// RowSecurity is set if the server's own row policies apply to the login.
 	RowSecurity bool
 	// Charset names the character set of the names here, unless that is UTF-8 as the policy's is.
@@ -54,6 +58,9 @@ type Column struct {
 	Shown        []string
 	AutoNumbered bool
 	Generated    bool
+	NotNull      bool
+	// Unreadable is set if the login may not select it.
+	Unreadable bool
 	// Sources lists the columns that a generated one may be computed from.
 	// A dialect that cannot read the expression lists every column.
 	Sources []ColumnID
@@ -64,6 +71,11 @@ type Key struct {
 	// Columns lists those on which two colliding rows are sure to be equal, by the column's own
 	// equality. It leaves out expressions, prefixes, and parts under another collation.
 	Columns []ColumnID
+}
+
+// findFold is find for a name from the policy, which matches in any letter case.
+func (t *Table) findFold(name string) ColumnID {
+	return t.find(func(have string) bool { return strings.EqualFold(have, name) })
 }
 
 // find returns the stored column of that name or, failing that, the one that a view shows under it.

@@ -20,7 +20,7 @@ type Write struct {
 // A Kind is what a write does to the stored row that it meets.
 type Kind uint8
 
-// The kinds of write. All but the last two are upserts.
+// The kinds of write. The first four are upserts.
 const (
 	// Merge assigns to it: DO UPDATE, ON DUPLICATE KEY UPDATE, and MERGE with an INSERT arm.
 	Merge Kind = iota
@@ -33,6 +33,8 @@ const (
 	// Update and Delete find it by a condition, and insert nothing.
 	Update
 	Delete
+	// Insert meets none: a plain INSERT, or a bulk load.
+	Insert
 )
 
 func (k Kind) isUpsert() bool { return k < Update }

@@ -59,9 +59,14 @@ func (r *Reporter) Outcome(from Source, outcome rewrite.Outcome) {
 
 // Bound notes a table that a session has looked up. If it is fenced, its counters start at zero.
 func (r *Reporter) Bound(b *rewrite.Binding) {
-	if b.Fenced() {
-		r.Table(b.Table.Names[0].Name, b.Decision.Rule.Mode)
+	if !b.Fenced() {
+		return
 	}
+	last := rewrite.RivalKey
+	if b.Decision.Rule.OtherTenant == policy.OtherTenantStrict {
+		last = rewrite.Move
+	}
+	r.startCounters(b.Table.Names[0].Name, b.Decision.Rule.Mode, last)
 }
 
 // Upsert counts one run of an upsert. One that cannot be fenced goes to Opaque instead.
@@ -72,8 +77,12 @@ func (r *Reporter) Rewrote(took time.Duration) { r.rewriteSeconds.Observe(took.S
 
 // Table notes that a fenced table exists, which starts its counters at zero.
 func (r *Reporter) Table(name string, mode policy.Mode) {
-	counters, label := r.refusalCounters(mode), r.hub.tableLabel(name)
-	for reason := range rewrite.RivalKey + 1 {
+	r.startCounters(name, mode, rewrite.RivalKey)
+}
+
+func (r *Reporter) startCounters(table string, mode policy.Mode, last rewrite.Reason) {
+	counters, label := r.refusalCounters(mode), r.hub.tableLabel(table)
+	for reason := range last + 1 {
 		counters.WithLabelValues(r.protocol, label, reason.String())
 	}
 }
