@@ -18,56 +18,60 @@ import (
 // maxSurplus bounds the clients that are being told that there are too many, since that takes a handshake.
 const maxSurplus = 128
 
-// A seat is what the connection limit leaves for a new client.
-type seat uint8
+// An admission is what limits.connections makes of a new client.
+type admission uint8
 
 const (
-	regular seat = iota
-	surplus      // it is told that there are too many connections
-	noSeat       // it is closed without a word
+	admitted admission = iota
+	surplus            // The client is told that there are too many connections.
+	dropped            // The connection is closed with no message.
 )
 
 // clients is the set of links that are being served.
 type clients struct {
 	running sync.WaitGroup
 
-	mu    sync.Mutex
-	seats map[*wire.Link]seat
-	taken [noSeat]int
+	mu     sync.Mutex
+	links  map[*wire.Link]admission
+	counts [dropped]int // by admission
 }
 
-func (c *clients) add(link *wire.Link, limit int) seat {
+// add decides on a new client, and keeps its link unless it is dropped.
+func (c *clients) add(link *wire.Link, limit int) admission {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := regular
-	if c.taken[regular] >= limit {
-		if s = surplus; c.taken[surplus] >= maxSurplus {
-			return noSeat
-		}
+	var decided admission
+	switch {
+	case c.counts[admitted] < limit:
+		decided = admitted
+	case c.counts[surplus] < maxSurplus:
+		decided = surplus
+	default:
+		return dropped
 	}
-	if c.seats == nil {
-		c.seats = map[*wire.Link]seat{}
+	if c.links == nil {
+		c.links = map[*wire.Link]admission{}
 	}
-	c.seats[link] = s
-	c.taken[s]++
-	return s
+	c.links[link] = decided
+	c.counts[decided]++
+	return decided
 }
 
 func (c *clients) remove(link *wire.Link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.taken[c.seats[link]]--
-	delete(c.seats, link)
+	c.counts[c.links[link]]--
+	delete(c.links, link)
 }
 
 // each calls do for every link, and returns how many there were.
 func (c *clients) each(do func(*wire.Link)) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for link := range c.seats {
+	for link := range c.links {
 		do(link)
 	}
-	return len(c.seats)
+	return len(c.links)
 }
 
 // admit starts a client's session on a goroutine of its own.
@@ -82,24 +86,27 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 		Policy:   p.policy.Load,
 		Report:   l.report,
 	}
-	var peer netip.AddrPort // stays zero on a Unix socket
-	client.Address, client.Local = "local", true
-	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
-		peer = netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
-		client.Address, client.Local = peer.String(), peer.Addr().IsLoopback()
+	peer := tcpPeer(conn)
+	if peer.IsValid() {
+		client.Address = peer.String()
+		client.Local = peer.Addr().IsLoopback()
+	} else {
+		client.Address = "local"
+		client.Local = true
 	}
 
 	l.metrics.accepted.Inc()
 	timeout := limits.LoginTimeout
 	switch p.clients.add(link, limits.Connections) {
-	case noSeat:
+	case dropped:
 		l.metrics.overLimit.Inc()
 		_ = conn.Close()
 		return
 	case surplus:
 		l.metrics.overLimit.Inc()
-		client.Surplus, timeout = true, min(timeout, session.SurplusTimeout)
-	case regular:
+		client.Surplus = true
+		timeout = min(timeout, session.SurplusTimeout)
+	case admitted:
 	}
 	link.SetDeadline(time.Now().Add(timeout))
 
@@ -118,6 +125,17 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 	})
 }
 
+// tcpPeer returns the zero value for a Unix socket.
+func tcpPeer(conn net.Conn) netip.AddrPort {
+	tcp, ok := conn.RemoteAddr().(*net.TCPAddr)
+	if !ok {
+		return netip.AddrPort{}
+	}
+	peer := tcp.AddrPort()
+	return netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port())
+}
+
+// serve reads the PROXY header if the peer owes one, and runs the handler. A panic ends only this client.
 func (p *Proxy) serve(handler session.Handler, client *session.Client, peer netip.Addr) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
@@ -130,11 +148,12 @@ func (p *Proxy) serve(handler session.Handler, client *session.Client, peer neti
 		if err != nil {
 			return err
 		}
-		// A balancer's loopback is not ours unless the balancer is here too, and an unnamed client may be anywhere.
+		// The client is local only if both the balancer and the address in its header are. A header
+		// with no address says nothing of where the client is.
 		client.Local = client.Local && source.Addr().IsLoopback()
 		if source.IsValid() {
 			client.Address = source.String()
 		}
 	}
-	return handler.Serve(p.dials, client)
+	return handler.Serve(p.sessions, client)
 }

@@ -46,7 +46,8 @@ func listen(address string) (net.Listener, error) {
 
 // isStaleSocket reports whether path is a socket that a killed process left behind.
 func isStaleSocket(path string) bool {
-	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+	info, err := os.Lstat(path)
+	if err != nil || info.Mode().Type() != fs.ModeSocket {
 		return false
 	}
 	conn, err := net.DialTimeout("unix", path, time.Second)
@@ -56,7 +57,8 @@ func isStaleSocket(path string) bool {
 	return errors.Is(err, syscall.ECONNREFUSED)
 }
 
-// accept outlives every error but the listener's closing: running out of descriptors passes.
+// accept runs until the listener closes. It retries after any other error, since the usual one, a
+// lack of file descriptors, ends when some client leaves.
 func (p *Proxy) accept(l *listener) {
 	var pause time.Duration
 	for {

@@ -50,9 +50,9 @@ type Proxy struct {
 	web         *http.Server // nil with no [metrics]
 	webListener net.Listener
 
-	// dials ends when the remaining clients are cut off.
-	dials       context.Context
-	cancelDials context.CancelFunc
+	// sessions is the context of every handler. It ends when a drain cuts off the remaining clients.
+	sessions context.Context
+	cutOff   context.CancelFunc
 
 	reloading sync.Mutex
 	draining  chan struct{}
@@ -77,9 +77,7 @@ func Start(opts Options) (*Proxy, error) {
 		reportLost: func(count int) { p.log.Error("log lines lost", "count", count) },
 	}
 	p.log = slog.New(newLogHandler(p.logQueue, func() policy.Log { return p.policy.Load().Log }))
-	if err = p.open(endpoints, opts.Handlers); err == nil {
-		p.driver, err = wire.NewDriver()
-	}
+	err = p.open(endpoints, opts.Handlers)
 	if err != nil {
 		p.closeListeners()
 		if p.webListener != nil {
@@ -87,7 +85,7 @@ func Start(opts Options) (*Proxy, error) {
 		}
 		return nil, err
 	}
-	p.dials, p.cancelDials = context.WithCancel(context.Background())
+	p.sessions, p.cutOff = context.WithCancel(context.Background())
 	for _, l := range p.listeners {
 		endpoint := l.endpoint.Load()
 		p.log.Info("listening", "protocol", endpoint.Protocol, "address", l.Addr().String(), "upstream", endpoint.Upstream)
@@ -100,6 +98,7 @@ func Start(opts Options) (*Proxy, error) {
 	return p, nil
 }
 
+// open takes the sockets and starts the driver. After an error the caller closes the sockets that it got.
 func (p *Proxy) open(endpoints []*session.Endpoint, handlers map[policy.Protocol]session.Handler) error {
 	hub := report.NewHub(p.metrics.registry, p.log, func() int { return p.policy.Load().Log.LinesPerSecond })
 	for _, endpoint := range endpoints {
@@ -112,16 +111,23 @@ func (p *Proxy) open(endpoints []*session.Endpoint, handlers map[policy.Protocol
 			return err
 		}
 		l := &listener{
-			Listener: socket, handler: handler,
-			report: hub.Reporter(endpoint.Protocol), metrics: p.metrics.of(endpoint.Protocol),
+			Listener: socket,
+			handler:  handler,
+			report:   hub.Reporter(endpoint.Protocol),
+			metrics:  p.metrics.of(endpoint.Protocol),
 		}
 		l.endpoint.Store(endpoint)
 		p.listeners = append(p.listeners, l)
 	}
 	var err error
-	if address := p.policy.Load().Metrics.Listen; address != "" {
+	address := p.policy.Load().Metrics.Listen
+	if address != "" {
 		p.webListener, err = listen(address)
+		if err != nil {
+			return err
+		}
 	}
+	p.driver, err = wire.NewDriver()
 	return err
 }
 
@@ -163,10 +169,11 @@ func (p *Proxy) drain(ctx context.Context) {
 	close(p.draining)
 	p.metrics.draining.Set(1)
 	p.closeListeners()
-	p.accepting.Wait() // from here on the set of clients only shrinks
+	p.accepting.Wait() // From here on the set of clients only shrinks.
 
 	timeout := p.policy.Load().Limits.DrainTimeout
-	p.log.Info("draining", "connections", p.clients.each((*wire.Link).Drain), "timeout", timeout.String())
+	open := p.clients.each((*wire.Link).Drain)
+	p.log.Info("draining", "connections", open, "timeout", timeout.String())
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	ended := make(chan struct{})
@@ -178,8 +185,9 @@ func (p *Proxy) drain(ctx context.Context) {
 	case <-ended:
 	case <-ctx.Done():
 	}
-	p.cancelDials()
-	if left := p.clients.each((*wire.Link).Abort); left > 0 {
+	p.cutOff()
+	left := p.clients.each((*wire.Link).Abort)
+	if left > 0 {
 		p.log.Warn("connections cut off", "count", left)
 	}
 	<-ended

@@ -35,22 +35,23 @@ func (p *Proxy) reload() error {
 	if next.Metrics != p.policy.Load().Metrics {
 		return errors.New("a change to [metrics] takes a restart")
 	}
-	unclaimed, err := Endpoints(next)
+	unmatched, err := Endpoints(next)
 	if err != nil {
 		return err
 	}
+	// Each open listener must find its own entry in the new file, in any order, and none may be left over.
 	endpoints := make([]*session.Endpoint, len(p.listeners))
 	for i, l := range p.listeners {
 		old := l.endpoint.Load()
-		at := slices.IndexFunc(unclaimed, func(e *session.Endpoint) bool { return e.Listen == old.Listen && e.Protocol == old.Protocol })
+		at := slices.IndexFunc(unmatched, func(e *session.Endpoint) bool { return e.Listen == old.Listen && e.Protocol == old.Protocol })
 		if at < 0 {
 			return fmt.Errorf("moving or removing the %s listener on %s takes a restart", old.Protocol, old.Listen)
 		}
-		endpoints[i] = unclaimed[at]
-		unclaimed = slices.Delete(unclaimed, at, at+1)
+		endpoints[i] = unmatched[at]
+		unmatched = slices.Delete(unmatched, at, at+1)
 	}
-	if len(unclaimed) > 0 {
-		return fmt.Errorf("adding a listener on %s takes a restart", unclaimed[0].Listen)
+	if len(unmatched) > 0 {
+		return fmt.Errorf("adding a listener on %s takes a restart", unmatched[0].Listen)
 	}
 	for i, l := range p.listeners {
 		l.endpoint.Store(endpoints[i])

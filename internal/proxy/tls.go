@@ -38,7 +38,8 @@ func clientConfig(l *policy.Listener) (*tls.Config, error) {
 	config := &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true}
 	if l.TLSClientCA != "" {
 		config.ClientAuth = tls.RequireAndVerifyClientCert
-		if config.ClientCAs, err = loadPool(l.TLSClientCA); err != nil {
+		config.ClientCAs, err = loadPool(l.TLSClientCA)
+		if err != nil {
 			return nil, fmt.Errorf("tls_client_ca: %w", err)
 		}
 	}
@@ -51,11 +52,12 @@ func upstreamConfig(l *policy.Listener) (*tls.Config, error) {
 	}
 	config := &tls.Config{ServerName: l.UpstreamServerName, MinVersion: tls.VersionTLS12}
 	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(l.Upstream) // a Unix socket has none
+		config.ServerName, _, _ = net.SplitHostPort(l.Upstream) // A Unix socket has no host, and leaves it empty.
 	}
 	if l.UpstreamCA != "" {
 		var err error
-		if config.RootCAs, err = loadPool(l.UpstreamCA); err != nil {
+		config.RootCAs, err = loadPool(l.UpstreamCA)
+		if err != nil {
 			return nil, fmt.Errorf("upstream_ca: %w", err)
 		}
 	}
@@ -66,7 +68,7 @@ func upstreamConfig(l *policy.Listener) (*tls.Config, error) {
 		}
 		config.Certificates = []tls.Certificate{cert}
 	}
-	// crypto/tls checks the chain and the name together, or neither.
+	// crypto/tls checks both the chain and the name, or neither, so verify-ca checks the chain itself.
 	config.InsecureSkipVerify = l.UpstreamTLS != policy.UpstreamVerifyFull
 	if l.UpstreamTLS == policy.UpstreamVerifyCA {
 		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, config.RootCAs) }

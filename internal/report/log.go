@@ -17,10 +17,11 @@ type limitedLog struct {
 	droppedTotal prometheus.Counter
 
 	mu               sync.Mutex
-	since            time.Time
+	since            time.Time // The current second of the allowance began then.
 	written, dropped int
 }
 
+// admits reports whether a line may be written, and counts it as written or as dropped.
 func (l *limitedLog) admits(level slog.Level) bool {
 	if !l.log.Enabled(context.Background(), level) {
 		return false
@@ -29,7 +30,8 @@ func (l *limitedLog) admits(level slog.Level) bool {
 	defer l.mu.Unlock()
 	now := time.Now()
 	if now.Sub(l.since) >= time.Second {
-		l.since, l.written = now, 0
+		l.since = now
+		l.written = 0
 	}
 	// Lines below a warning get half the allowance, so they cannot crowd out a refusal.
 	allowance := l.perSecond()
@@ -41,13 +43,14 @@ func (l *limitedLog) admits(level slog.Level) bool {
 		return true
 	}
 	l.droppedTotal.Inc()
-	if l.dropped++; l.dropped == 1 {
-		time.AfterFunc(time.Second-now.Sub(l.since), l.confess)
+	l.dropped++
+	if l.dropped == 1 {
+		time.AfterFunc(time.Second-now.Sub(l.since), l.reportDropped)
 	}
 	return false
 }
 
-func (l *limitedLog) confess() {
+func (l *limitedLog) reportDropped() {
 	l.mu.Lock()
 	dropped := l.dropped
 	l.dropped = 0
