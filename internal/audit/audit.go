@@ -43,7 +43,7 @@ func (c *Catalog) Audit(p *policy.Policy) Report {
 	return a.report
 }
 
-func (a *auditor) found(f Finding) { a.report.Findings = append(a.report.Findings, f) }
+func (a *auditor) add(f Finding) { a.report.Findings = append(a.report.Findings, f) }
 
 // bind applies the policy for a login that has no [[role]].
 func (a *auditor) bind(facts *rewrite.Table) *rewrite.Binding {
@@ -66,10 +66,15 @@ func (a *auditor) checkTable(t *table, b *rewrite.Binding) {
 	for _, id := range slices.Sorted(slices.Values(b.Tenants)) {
 		a.checkTenantColumn(t, t.columns[id])
 	}
-	if t.noRollback != "" {
-		a.found(Finding{Medium, NoRollback, t.name.String(), t.noRollback,
-			fmt.Sprintf("its engine, %s, cannot roll back, so a refused batch keeps the rows before the foreign one", t.noRollback),
-			"Convert the table with ALTER TABLE ... ENGINE = InnoDB."})
+	if t.nonTransactional != "" {
+		a.add(Finding{
+			Severity: Medium,
+			Kind:     NoRollback,
+			Table:    t.name.String(),
+			Name:     t.nonTransactional,
+			Problem:  fmt.Sprintf("its engine, %s, cannot roll back, so a refused batch keeps the rows before the foreign one", t.nonTransactional),
+			Advice:   "Convert the table with ALTER TABLE ... ENGINE = InnoDB.",
+		})
 	}
 }
 
@@ -88,21 +93,36 @@ func (a *auditor) checkKey(t *table, b *rewrite.Binding, k key, facts rewrite.Ke
 	if b.Decision.Rule.Mode == policy.Observe {
 		advice = fmt.Sprintf(`Add %s to the key, or send every writer through fenceproxy and move from "observe" to "enforce".`, tenant)
 	}
-	a.found(Finding{High, GlobalKey, t.name.String(), k.name,
-		fmt.Sprintf("unique key %s lacks %s, so an upsert can land on another tenant's row", k, tenant),
-		advice})
+	a.add(Finding{
+		Severity: High,
+		Kind:     GlobalKey,
+		Table:    t.name.String(),
+		Name:     k.name,
+		Problem:  fmt.Sprintf("unique key %s lacks %s, so an upsert can land on another tenant's row", k, tenant),
+		Advice:   advice,
+	})
 }
 
 func (a *auditor) checkTenantColumn(t *table, c column) {
 	if c.nullable {
-		a.found(Finding{Medium, NullableTenant, t.name.String(), c.name,
-			fmt.Sprintf("%s may be NULL, and all rows with no tenant count as one tenant's", c.name),
-			"Give those rows an owner, and make the column NOT NULL."})
+		a.add(Finding{
+			Severity: Medium,
+			Kind:     NullableTenant,
+			Table:    t.name.String(),
+			Name:     c.name,
+			Problem:  fmt.Sprintf("%s may be NULL, and all rows with no tenant count as one tenant's", c.name),
+			Advice:   "Give those rows an owner, and make the column NOT NULL.",
+		})
 	}
 	if c.foldsCase != "" {
-		a.found(Finding{Medium, CaselessTenant, t.name.String(), c.name,
-			fmt.Sprintf("%s has %s, under which 'acme' and 'ACME' can be one tenant", c.name, c.foldsCase),
-			"Make sure that no two tenants' ids compare equal, or give the column a binary collation and a plain type."})
+		a.add(Finding{
+			Severity: Medium,
+			Kind:     CaselessTenant,
+			Table:    t.name.String(),
+			Name:     c.name,
+			Problem:  fmt.Sprintf("%s has %s, under which 'acme' and 'ACME' can be one tenant", c.name, c.foldsCase),
+			Advice:   "Make sure that no two tenants' ids compare equal, or give the column a binary collation and a plain type.",
+		})
 	}
 }
 
@@ -110,9 +130,14 @@ func (a *auditor) checkView(view *table) {
 	if !view.insertable {
 		return
 	}
-	if view.secret {
-		a.found(Finding{Low, Unreadable, view.name.String(), "",
-			"this login may not see the view's definition", "Run the audit as a login with SHOW VIEW."})
+	if view.unreadable {
+		a.add(Finding{
+			Severity: Low,
+			Kind:     Unreadable,
+			Table:    view.name.String(),
+			Problem:  "this login may not see the view's definition",
+			Advice:   "Run the audit as a login with SHOW VIEW.",
+		})
 	}
 	for _, base := range a.bases(view) {
 		b := a.bind(base.factsThrough(view))
@@ -124,9 +149,13 @@ func (a *auditor) checkView(view *table) {
 			}
 		}
 		if len(hidden) > 0 {
-			a.found(Finding{Medium, HidingView, view.name.String(), "",
-				fmt.Sprintf("the view takes inserts into %s, and does not show %s under that name", base.name, strings.Join(hidden, ", ")),
-				`Add the column to the view. An upsert through it that cannot be fenced is rejected, or with opaque = "pass" runs unfenced.`})
+			a.add(Finding{
+				Severity: Medium,
+				Kind:     HidingView,
+				Table:    view.name.String(),
+				Problem:  fmt.Sprintf("the view takes inserts into %s, and does not show %s under that name", base.name, strings.Join(hidden, ", ")),
+				Advice:   `Add the column to the view. An upsert through it that cannot be fenced is rejected, or with opaque = "pass" runs unfenced.`,
+			})
 		}
 	}
 }

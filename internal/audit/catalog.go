@@ -28,12 +28,12 @@ type table struct {
 	columns []column
 	keys    []key
 
-	root       policy.TableName // of a partition
-	noRollback string           // its engine, if that has no transactions
+	root             policy.TableName // of a partition
+	nonTransactional string           // its engine, if that has no transactions
 
 	view, insertable bool
 	reads            []policy.TableName
-	secret           bool // the login may not see the view's definition
+	unreadable       bool // the login may not see the view's definition
 }
 
 type column struct {
@@ -53,6 +53,16 @@ type keyPart struct {
 	column string // empty for an expression
 	// inexact is set if two rows can collide on the part while their columns differ, as with a prefix.
 	inexact bool
+}
+
+// isOver reports whether the key has exactly those columns, in any order.
+func (k key) isOver(columns []string) bool {
+	for _, part := range k.parts {
+		if !containsFold(columns, part.column) {
+			return false
+		}
+	}
+	return len(k.parts) == len(columns)
 }
 
 func (k key) String() string {
@@ -95,12 +105,13 @@ func (r *reader) rows(query string) (rows [][]string) {
 	return rows
 }
 
-func (c *Catalog) add(t *table) {
+func (c *Catalog) addTable(t *table) {
 	c.tables = append(c.tables, t)
 	c.byName[t.name] = t
 }
 
-// tableOf returns the table that a row's first two values name. One created since the tables were listed gets a dummy.
+// tableOf returns the table that a row's first two values name. For one that was
+// created after the tables were listed, it returns a table that the audit does not look at.
 func (c *Catalog) tableOf(row []string) *table {
 	if t := c.byName[policy.TableName{Schema: row[0], Name: row[1]}]; t != nil {
 		return t

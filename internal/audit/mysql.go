@@ -21,10 +21,10 @@ func MySQL(ctx context.Context, conn *dbconn.Conn) (*Catalog, error) {
 
 func (c *Catalog) readMySQL(r *reader) error {
 	c.mergesByAnyKey = true
-	r.rows("SET SESSION sql_select_limit = 18446744073709551615") // a server-wide limit would cut the catalog short
+	r.rows("SET SESSION sql_select_limit = 18446744073709551615") // A server-wide limit would cut the catalog short.
 	for _, row := range r.rows(`SELECT t.table_schema, t.table_name, t.table_type, IF(e.transactions = 'NO', t.engine, NULL)
 		FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine` + inScope("t.table_schema")) {
-		c.add(&table{name: policy.TableName{Schema: row[0], Name: row[1]}, view: row[2] == "VIEW", noRollback: row[3]})
+		c.addTable(&table{name: policy.TableName{Schema: row[0], Name: row[1]}, view: row[2] == "VIEW", nonTransactional: row[3]})
 	}
 	for _, row := range r.rows(`SELECT table_schema, table_name, column_name, is_nullable, collation_name
 		FROM information_schema.columns` + inScope("table_schema") + " ORDER BY ordinal_position") {
@@ -57,6 +57,7 @@ func (c *Catalog) readMySQL(r *reader) error {
 	if r.err != nil {
 		return r.err
 	}
+	// Only an administrator may list the logins, and the audit does without them.
 	for _, row := range r.rows("SELECT user FROM mysql.user") {
 		c.logins = append(c.logins, row[0])
 	}
@@ -79,7 +80,8 @@ func mysqlKeyPart(column, prefixLength string) keyPart {
 
 // readView relies on the server's storing a definition with every table's name qualified and quoted.
 func (c *Catalog) readView(view *table, updatable bool, definition string) {
-	view.insertable, view.secret = updatable, definition == ""
+	view.insertable = updatable
+	view.unreadable = definition == ""
 	quote := func(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 	for _, t := range c.tables {
 		if strings.Contains(definition, quote(t.name.Schema)+"."+quote(t.name.Name)) {

@@ -34,8 +34,8 @@ const (
 	JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_collation co ON co.oid = a.attcollation
 	ORDER BY a.attrelid, a.attnum`
 
-	// INCLUDE columns make nothing unique, and a partition's copy of its parent's key is no news. Under
-	// a nondeterministic collation that is not the column's own, rows with different values collide.
+	// INCLUDE columns make nothing unique, and a partition's copy of its parent's key is reported for the parent.
+	// Under a nondeterministic collation that is not the column's own, rows with different values collide.
 	pgKeys = pgRelations + `
 	SELECT r.nspname, r.relname, ic.relname, a.attname, pg_get_indexdef(ic.oid, part, true),
 		CASE WHEN NOT co.collisdeterministic AND co.oid <> a.attcollation THEN co.collname END
@@ -93,7 +93,7 @@ func Postgres(ctx context.Context, conn *dbconn.Conn) (*Catalog, error) {
 
 func (c *Catalog) readPostgres(r *reader) error {
 	const yes = "t"
-	// One snapshot, and a path on which none of the app's functions can stand in for the catalog's.
+	// All queries share one snapshot. On this search path, no function of the app's can replace the catalog's.
 	r.rows("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 	r.rows("SET LOCAL search_path = pg_catalog, pg_temp")
 	var version int
@@ -101,7 +101,7 @@ func (c *Catalog) readPostgres(r *reader) error {
 		version, r.err = strconv.Atoi(row[0])
 	}
 	for _, row := range r.rows(pgTables) {
-		c.add(&table{
+		c.addTable(&table{
 			name: policy.TableName{Schema: row[0], Name: row[1]}, view: row[2] == yes, insertable: row[3] == yes,
 			root: policy.TableName{Schema: row[4], Name: row[5]},
 		})

@@ -27,8 +27,13 @@ func withoutComments(body string) string {
 
 func (a *auditor) checkRoutine(r routine) {
 	if r.body == "" {
-		a.found(Finding{Low, Unreadable, "", r.name,
-			fmt.Sprintf("this login may not see the body of %s %s", r.kind, r.name), "Run the audit as its definer, or as an administrator."})
+		a.add(Finding{
+			Severity: Low,
+			Kind:     Unreadable,
+			Name:     r.name,
+			Problem:  fmt.Sprintf("this login may not see the body of %s %s", r.kind, r.name),
+			Advice:   "Run the audit as its definer, or as an administrator.",
+		})
 		return
 	}
 	body := withoutComments(r.body)
@@ -36,11 +41,16 @@ func (a *auditor) checkRoutine(r routine) {
 		return
 	}
 	words := strings.FieldsFunc(body, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	f := Finding{Low, StoredUpsert, "", r.name,
-		fmt.Sprintf("%s %s holds an upsert, which runs where the proxy cannot fence it", r.kind, r.name),
-		"It names no tenant table. Make sure that it cannot reach one."}
-	if slices.ContainsFunc(a.tables, func(t *table) bool { return a.bindings[t].Fenced() && containsFold(words, t.name.Name) }) {
-		f.Severity, f.Advice = Medium, "Make it compare the stored row's tenant with the written one's, or move the upsert into the app."
+	f := Finding{
+		Severity: Low,
+		Kind:     StoredUpsert,
+		Name:     r.name,
+		Problem:  fmt.Sprintf("%s %s holds an upsert, which runs where the proxy cannot fence it", r.kind, r.name),
+		Advice:   "It names no tenant table. Make sure that it cannot reach one.",
 	}
-	a.found(f)
+	if slices.ContainsFunc(a.tables, func(t *table) bool { return a.bindings[t].Fenced() && containsFold(words, t.name.Name) }) {
+		f.Severity = Medium
+		f.Advice = "Make it compare the stored row's tenant with the written one's, or move the upsert into the app."
+	}
+	a.add(f)
 }

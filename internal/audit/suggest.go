@@ -2,7 +2,6 @@ package audit
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 )
@@ -45,11 +44,19 @@ func (c *Catalog) Candidates() []Candidate {
 	for _, t := range c.storedTables() {
 		for _, name := range t.columnNames() {
 			folded := strings.ToLower(name)
-			so := found[folded]
-			found[folded] = Candidate{cmp.Or(so.Column, name), so.Tables + 1, so.score + weight(folded)}
+			candidate := found[folded]
+			candidate.Column = cmp.Or(candidate.Column, name)
+			candidate.Tables++
+			candidate.score += weight(folded)
+			found[folded] = candidate
 		}
 	}
-	candidates := slices.DeleteFunc(slices.Collect(maps.Values(found)), func(c Candidate) bool { return c.score < 2 })
+	var candidates []Candidate
+	for _, candidate := range found {
+		if candidate.score >= 2 { // An ordinary id in only one table is no sign of a tenant.
+			candidates = append(candidates, candidate)
+		}
+	}
 	slices.SortFunc(candidates, func(a, b Candidate) int { return cmp.Or(b.score-a.score, strings.Compare(a.Column, b.Column)) })
 	return candidates
 }

@@ -30,7 +30,8 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
   fenceproxy audit --config policy.toml --dsn mysql://admin@db.internal/crm --json --ignore global-key`,
 		Args: noArgs,
 	}
-	load, dsn := configFlag(cmd), dsnFlag(cmd)
+	load := configFlag(cmd)
+	dsn := dsnFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	ignored := cmd.Flags().StringSlice("ignore", nil, "leave out the findings of these `KINDS`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("ignore", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp)))
@@ -51,18 +52,25 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
 		report := db.catalog.Audit(p)
 		report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { return slices.Contains(*ignored, string(f.Kind)) })
 		if *asJSON {
-			encoder := json.NewEncoder(cmd.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			err = encoder.Encode(report)
+			err = printJSON(cmd.OutOrStdout(), report)
+			if err != nil {
+				return err
+			}
 		} else {
 			printReport(cmd.OutOrStdout(), report)
 		}
-		if err == nil && len(report.Findings) > 0 {
+		if len(report.Findings) > 0 {
 			return errFindings
 		}
-		return err
+		return nil
 	}
 	return cmd
+}
+
+func printJSON(w io.Writer, report audit.Report) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(report)
 }
 
 func printReport(w io.Writer, report audit.Report) {

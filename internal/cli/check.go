@@ -25,8 +25,12 @@ if the policy is not valid.`,
 		if err != nil {
 			return err
 		}
-		if _, err := proxy.Endpoints(p); err != nil || *quiet {
+		_, err = proxy.Endpoints(p)
+		if err != nil {
 			return err
+		}
+		if *quiet {
+			return nil
 		}
 		_, err = fmt.Fprint(cmd.OutOrStdout(), p)
 		return err

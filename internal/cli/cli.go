@@ -22,7 +22,7 @@ const (
 	exitTrouble  = 2
 )
 
-// errFindings ends a command that did its job and has already printed bad news.
+// errFindings ends a command that ran to its end, and has printed a finding or a rejection.
 var errFindings = errors.New("findings")
 
 // Run runs one command, and returns its exit status.
@@ -49,7 +49,8 @@ unique violation, and writes nothing.`,
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 
-	switch err := root.ExecuteContext(ctx); {
+	err := root.ExecuteContext(ctx)
+	switch {
 	case err == nil:
 		return exitOK
 	case errors.Is(err, errFindings):

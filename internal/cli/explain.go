@@ -37,7 +37,8 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
      ON CONFLICT (id) DO UPDATE SET note = EXCLUDED.note"
   fenceproxy explain --config policy.toml --user importer --file sync.sql`,
 	}
-	load, dsn := configFlag(cmd), dsnFlag(cmd)
+	load := configFlag(cmd)
+	dsn := dsnFlag(cmd)
 	file := cmd.Flags().StringP("file", "f", "", "read the SQL from this `FILE`")
 	user := cmd.Flags().String("user", "", "the `LOGIN` whose [[role]] applies (default: the URL's)")
 	protocols := strings.Join(dialect.Protocols(), "|")
@@ -77,7 +78,7 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
 	return cmd
 }
 
-// onlyProtocol is empty if the listeners differ.
+// onlyProtocol returns the protocol that all listeners speak, or "" if they differ.
 func onlyProtocol(p *policy.Policy) policy.Protocol {
 	first := p.Listeners[0].Protocol
 	if slices.ContainsFunc(p.Listeners, func(l policy.Listener) bool { return l.Protocol != first }) {

@@ -68,6 +68,7 @@ mode = "observe"
 # scope = "system"
 `
 
+// firstPolicy fences by the given column or, with none, by the likeliest one.
 func firstPolicy(db *database, column string) (string, error) {
 	var others []string
 	for _, candidate := range db.catalog.Candidates() {

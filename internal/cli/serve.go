@@ -47,13 +47,14 @@ boundary, and the rest after limits.drain_timeout or at a second signal.`,
 }
 
 func serve(ctx context.Context, opts proxy.Options) error {
-	// These come first, so that a signal sent as soon as the port opens does not kill the process.
-	reloads, stops := make(chan os.Signal, 1), make(chan os.Signal, 2)
+	// The signals are caught before the start, so that a signal sent as soon as the port opens does not kill the process.
+	reloads := make(chan os.Signal, 1)
+	stops := make(chan os.Signal, 2)
 	signal.Notify(reloads, syscall.SIGHUP)
 	signal.Notify(stops, syscall.SIGTERM, os.Interrupt)
 	defer signal.Stop(reloads)
 	defer signal.Stop(stops)
-	signal.Ignore(syscall.SIGPIPE) // a log collector that dies must not take the connections with it
+	signal.Ignore(syscall.SIGPIPE) // A log collector that dies must not take the connections with it.
 
 	container.LimitCollector()
 
@@ -100,16 +101,16 @@ func reloadAtEachSignal(ctx context.Context, p *proxy.Proxy, reloads <-chan os.S
 
 // drain cuts off the remaining clients at a second signal.
 func drain(ctx context.Context, p *proxy.Proxy, stops <-chan os.Signal) {
-	patience, cutOff := context.WithCancel(context.WithoutCancel(ctx))
+	draining, cutOff := context.WithCancel(context.WithoutCancel(ctx))
 	defer cutOff()
 	go func() {
 		select {
 		case <-stops:
 			cutOff()
-		case <-patience.Done():
+		case <-draining.Done():
 		}
 	}()
-	p.Drain(patience)
+	p.Drain(draining)
 }
 
 func serveProfiles(address string) (stop func(), err error) {
@@ -122,6 +123,6 @@ func serveProfiles(address string) (stop func(), err error) {
 	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
 	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	go func() { _ = server.Serve(listener) }() // it ends only when stopped
+	go func() { _ = server.Serve(listener) }() // It ends only when it is stopped.
 	return func() { _ = server.Close() }, nil
 }

@@ -18,20 +18,20 @@ const (
 	yellow colour = "33"
 )
 
-// A painter colours text, if it is true.
-type painter bool
+// A painter colours text for a terminal, and leaves it plain for anything else.
+type painter struct{ enabled bool }
 
 func painterFor(w io.Writer) painter {
 	file, ok := w.(*os.File)
 	if !ok || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
-		return false
+		return painter{}
 	}
 	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
+	return painter{enabled: err == nil && info.Mode()&os.ModeCharDevice != 0}
 }
 
 func (p painter) paint(c colour, text string) string {
-	if !p {
+	if !p.enabled {
 		return text
 	}
 	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"

@@ -28,7 +28,7 @@ type Request struct {
 // A Func explains each statement of a request, in one dialect.
 type Func func(context.Context, Request) ([]Statement, error)
 
-// A Statement is the explanation of one.
+// A Statement is the explanation of one statement.
 type Statement struct {
 	Facts    []Fact
 	Text     []Piece // the statement, and the changes to it
@@ -129,7 +129,10 @@ var actions = map[rewrite.Action]string{
 
 func (s *Statement) sayAction(action rewrite.Action, why *rewrite.Rejection) {
 	s.say("action", "%s: %s", action, actions[action])
-	if s.Rejected = s.Rejected || action == rewrite.Rejected; s.Rejected && why != nil {
+	if action == rewrite.Rejected {
+		s.Rejected = true
+	}
+	if s.Rejected && why != nil {
 		s.say("error", "%v", why)
 	} else if why != nil {
 		s.say("because", "%s", why.Why)

@@ -8,7 +8,7 @@ import (
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
-// A guess stands in for the catalog. It is only as good as the statement is plain.
+// A guess stands in for the catalog. It reads SQL with patterns, and so can miss a column of an unusual statement.
 type guess struct{ columns, key []string }
 
 const (
@@ -32,10 +32,13 @@ func guessTable(sql string, rule policy.Rule, role policy.Role, fold func(string
 	sql = quotedText.ReplaceAllString(sql, "''")
 	var g guess
 	has := func(column string) bool { return containsFold(g.columns, column) }
+	// add gives the table the columns in a list, and returns them.
 	add := func(list string) (columns []string) {
 		for _, column := range names.FindAllString(list, -1) {
-			if columns = append(columns, fold(column)); !has(fold(column)) {
-				g.columns = append(g.columns, fold(column))
+			column = fold(column)
+			columns = append(columns, column)
+			if !has(column) {
+				g.columns = append(g.columns, column)
 			}
 		}
 		return columns
@@ -50,7 +53,8 @@ func guessTable(sql string, rule policy.Rule, role policy.Role, fold func(string
 	} else if rule.ConflictKey != nil {
 		g.key = add(strings.Join(rule.ConflictKey, ","))
 	}
-	for _, match := range compared.FindAllStringSubmatch(quotedText.ReplaceAllString(rule.Visible+" "+role.Visible, "''"), -1) {
+	conditions := quotedText.ReplaceAllString(rule.Visible+" "+role.Visible, "''")
+	for _, match := range compared.FindAllStringSubmatch(conditions, -1) {
 		add(match[1])
 	}
 	if len(rule.TenantColumns) > 0 && !slices.ContainsFunc(rule.TenantColumns, has) {

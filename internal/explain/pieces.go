@@ -51,20 +51,27 @@ func appendDiff(pieces []Piece, a, b []string) []Piece {
 	pieces = appendPiece(pieces, Kept, strings.Join(a[:n], ""))
 	a, b = a[n:], b[n:]
 	i, j, length := longestRun(a, b)
-	if length == 0 || length == 1 && len(a) > 1 && len(a[i]) == 1 { // one comma in common is chance
-		return appendPiece(appendPiece(pieces, Removed, strings.Join(a, "")), Added, strings.Join(b, ""))
+	// One comma or space in common is chance, and keeping it would only split a change in two.
+	byChance := length == 1 && len(a) > 1 && len(a[i]) == 1
+	if length == 0 || byChance {
+		pieces = appendPiece(pieces, Removed, strings.Join(a, ""))
+		return appendPiece(pieces, Added, strings.Join(b, ""))
 	}
-	return appendDiff(appendDiff(pieces, a[:i], b[:j]), a[i:], b[j:])
+	pieces = appendDiff(pieces, a[:i], b[:j])
+	return appendDiff(pieces, a[i:], b[j:])
 }
 
+// longestRun returns where the longest run of words that a and b share starts in each, and its length.
 func longestRun(a, b []string) (inA, inB, length int) {
 	if len(a)*len(b) > maxComparisons {
 		return 0, 0, 0
 	}
-	runs := make([]int, len(b)+1) // of those that end at a[i-1] and b[j-1]
+	// runs[j] is the length of the common run that ends at a[i-1] and b[j-1].
+	runs := make([]int, len(b)+1)
 	for i := range a {
 		for j := len(b) - 1; j >= 0; j-- {
-			if runs[j+1] = 0; a[i] == b[j] {
+			runs[j+1] = 0
+			if a[i] == b[j] {
 				runs[j+1] = runs[j] + 1
 			}
 			if n := runs[j+1]; n > length {
