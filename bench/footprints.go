@@ -38,7 +38,8 @@ func idleConnections(s *stack) error {
 		return err
 	}
 	defer db.Close()
-	ctx, before := context.Background(), usageOf(proxy)
+	ctx := context.Background()
+	before := usageOf(proxy)
 	for range s.idle {
 		conn, err := db.Conn(ctx)
 		if err != nil {
@@ -58,8 +59,8 @@ func idleConnections(s *stack) error {
 	return s.saveProfile(proxy, "heap?gc=1", string(s.protocol)+"-idle-heap")
 }
 
-// once does a job directly and then through a new proxy, and prints both times and the proxy's usage.
-func (s *stack) once(name string, job func(*target) error) error {
+// compare does a job directly and then through a new proxy, and prints both times and the proxy's usage.
+func (s *stack) compare(name string, job func(*target) error) error {
 	proxy, err := s.startProxy(policy.Inline, false)
 	defer proxy.stop()
 	if err != nil {
@@ -68,7 +69,7 @@ func (s *stack) once(name string, job func(*target) error) error {
 	before := usageOf(proxy)
 	var seconds [3]float64
 	direct := &target{addr: s.server.Addr}
-	for i, t := range []*target{direct, direct, proxy} { // the first run pays for the server's new memory
+	for i, t := range []*target{direct, direct, proxy} { // The first run is not shown, since the server allocates memory in it.
 		if err := s.server.Exec(database, "TRUNCATE batches"); err != nil {
 			return err
 		}
@@ -88,7 +89,7 @@ func hugeUpserts(s *stack) error {
 	for _, megabytes := range []int{10, 20, 40} {
 		statement := batchUpsert(s.protocol, megabytes*5000, "0", "0", strings.Repeat("x", 177)) // about 200 bytes a row
 		name := fmt.Sprintf("%.0f MB", float64(len(statement))/1e6)
-		if err := s.once(name, func(t *target) error { return s.exec(t, statement) }); err != nil {
+		if err := s.compare(name, func(t *target) error { return s.exec(t, statement) }); err != nil {
 			return err
 		}
 	}
@@ -98,12 +99,12 @@ func hugeUpserts(s *stack) error {
 func streams(s *stack) error {
 	query := fmt.Sprintf("SELECT repeat('x', 1024) FROM contacts a, contacts b WHERE a.id <= 1024 AND b.id <= %d", s.streamMiB)
 	size := fmt.Sprintf(" %d MiB", s.streamMiB)
-	err := s.once("result"+size, func(t *target) error { return s.readAll(t, query, s.streamMiB*1024) })
+	err := s.compare("result"+size, func(t *target) error { return s.readAll(t, query, s.streamMiB*1024) })
 	if err != nil || s.protocol != policy.Postgres {
 		return err
 	}
-	copyOnce := func(name string, step pgStep) error {
-		return s.once(name+size, func(t *target) error {
+	compareCopy := func(name string, step pgStep) error {
+		return s.compare(name+size, func(t *target) error {
 			ctx := context.Background()
 			conn, err := pgconn.Connect(ctx, s.dsn(t))
 			if err != nil {
@@ -113,10 +114,10 @@ func streams(s *stack) error {
 			return step(ctx, conn)
 		})
 	}
-	if err := copyOnce("COPY out", copyOut(query)); err != nil {
+	if err := compareCopy("COPY out", copyOut(query)); err != nil {
 		return err
 	}
-	return copyOnce("COPY in", copyIn(s.streamMiB))
+	return compareCopy("COPY in", copyIn(s.streamMiB))
 }
 
 func (s *stack) readAll(t *target, query string, want int) error {

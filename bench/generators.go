@@ -52,23 +52,30 @@ func pgbench(clients int, script string, flags ...string) generator {
 			return sample{}, err
 		}
 		defer os.RemoveAll(dir)
-		cmd := exec.Command(s.server.Tool("pgbench"), append(flags, "--no-vacuum", "--log", fmt.Sprint("-c", clients),
-			fmt.Sprint("-j", min(clients, max(1, runtime.NumCPU()/2))), fmt.Sprint("-T", seconds+int(warmUp.Seconds())))...)
+		threads := min(clients, max(1, runtime.NumCPU()/2))
+		duration := seconds + int(warmUp.Seconds())
+		cmd := exec.Command(s.server.Tool("pgbench"), flags...)
+		cmd.Args = append(cmd.Args, "--no-vacuum", "--log", fmt.Sprint("-c", clients), fmt.Sprint("-j", threads), fmt.Sprint("-T", duration))
 		if script != "" {
-			cmd.Args, cmd.Stdin = append(cmd.Args, "-f-"), strings.NewReader(script)
+			cmd.Args = append(cmd.Args, "-f-")
+			cmd.Stdin = strings.NewReader(script)
 		}
-		cmd.Args, cmd.Dir = append(cmd.Args, s.dsn(t)), dir
+		cmd.Args = append(cmd.Args, s.dsn(t))
+		cmd.Dir = dir
 		if _, err := output(cmd); err != nil {
 			return sample{}, err
 		}
 		logs, err := filepath.Glob(filepath.Join(dir, "pgbench_log*"))
-		var log []byte
-		for _, path := range logs {
-			part, readErr := os.ReadFile(path)
-			log, err = append(log, part...), errors.Join(err, readErr)
-		}
 		if err != nil {
 			return sample{}, err
+		}
+		var log []byte
+		for _, path := range logs {
+			part, err := os.ReadFile(path)
+			if err != nil {
+				return sample{}, err
+			}
+			log = append(log, part...)
 		}
 		return readPgbench(string(log))
 	}
@@ -201,7 +208,7 @@ func pgClients(clients int, step pgStep) generator {
 	}
 }
 
-// logins times a whole visit: connect, log in, upsert once, and leave.
+// logins times a whole connection: connect, log in, upsert once, and leave.
 func logins(clients int) generator {
 	return func(s *stack, t *target, seconds int) (sample, error) {
 		return repeat(clients, seconds, func(client int) error {
@@ -212,7 +219,8 @@ func logins(clients int) generator {
 
 func repeat(clients, seconds int, step func(client int) error) (sample, error) {
 	var running sync.WaitGroup
-	latencies, errs := make([][]time.Duration, clients), make([]error, clients)
+	latencies := make([][]time.Duration, clients)
+	errs := make([]error, clients)
 	start := time.Now()
 	for i := range clients {
 		running.Go(func() {

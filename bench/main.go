@@ -51,7 +51,8 @@ func main() {
 		return
 	}
 	var err error
-	if opts.picked, err = regexp.Compile(*pattern); err == nil {
+	opts.picked, err = regexp.Compile(*pattern)
+	if err == nil {
 		err = run(&opts)
 	}
 	if err != nil {
@@ -64,7 +65,7 @@ func run(opts *options) error {
 	if min(opts.rounds, opts.seconds, opts.idle, opts.streamMiB) < 1 {
 		return errors.New("-rounds, -seconds, -idle and -stream must be 1 or more")
 	}
-	// Go raises its own limit, and hands it down only if it is set by hand.
+	// Go raises its own limit on open files. Child processes inherit that only after a call of Setrlimit.
 	var files syscall.Rlimit
 	if err := errors.Join(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files), syscall.Setrlimit(syscall.RLIMIT_NOFILE, &files)); err != nil {
 		return err

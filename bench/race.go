@@ -42,20 +42,24 @@ func (s *stack) race(l load) error {
 		targets = append(targets, proxy)
 	}
 
-	if _, err := l.generate(s, targets[0], 1); err != nil { // warms the server's caches
+	// One direct run warms the server's caches.
+	if _, err := l.generate(s, targets[0], 1); err != nil {
 		return err
 	}
 	results := make([]result, len(targets))
 	for round := range s.rounds {
 		for turn := range targets {
-			i := (round + turn) % len(targets) // no target always goes first
+			i := (round + turn) % len(targets) // The targets take turns to go first.
 			if err := results[i].add(s, l, targets[i]); err != nil {
 				return fmt.Errorf("%s: %w", targets[i].name, err)
 			}
 		}
 	}
-	if err := printResults(os.Stdout, results); err != nil || s.profiles == "" {
+	if err := printResults(os.Stdout, results); err != nil {
 		return err
+	}
+	if s.profiles == "" {
+		return nil
 	}
 	for i, strategy := range strategies {
 		if err := s.profileCPU(l, targets[2+i], l.name+"-"+string(strategy)); err != nil {
@@ -76,9 +80,11 @@ func (r *result) add(s *stack, l load, t *target) error {
 	for i, latency := range got.latencies {
 		micros[i] = float64(latency) / float64(time.Microsecond)
 	}
-	r.name, r.peak = t.name, figure("%.1f MiB", after.peak/mib)
+	r.name = t.name
+	r.peak = figure("%.1f MiB", after.peak/mib)
 	r.rate = append(r.rate, got.rate)
-	r.p50, r.p99 = append(r.p50, quantile(micros, 0.5)), append(r.p99, quantile(micros, 0.99))
+	r.p50 = append(r.p50, quantile(micros, 0.5))
+	r.p99 = append(r.p99, quantile(micros, 0.99))
 	r.cpu = append(r.cpu, (after.cpuSeconds-before.cpuSeconds)*1e6/float64(len(micros)+got.warmUps))
 	return nil
 }

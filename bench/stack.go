@@ -49,17 +49,20 @@ func newStack(protocol policy.Protocol, opts *options) (s *stack, err error) {
 		s.peer, err = testbed.Program("pgbouncer", "pgbouncer")
 	} else {
 		settings = append(settings, "innodb-buffer-pool-size=512M", "loose-innodb-log-file-size=512M")
-		if s.peer, err = testbed.Program("haproxy", "haproxy"); err == nil {
+		s.peer, err = testbed.Program("haproxy", "haproxy")
+		if err == nil {
 			s.loadTool, err = testbed.Program("sysbench", "sysbench")
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if s.server, err = testbed.Start(opts.flavors[protocol], testbed.Options{Settings: settings}); err != nil {
+	s.server, err = testbed.Start(opts.flavors[protocol], testbed.Options{Settings: settings})
+	if err != nil {
 		return nil, err
 	}
-	if s.sandbox, err = testbed.NewSandbox(); err != nil {
+	s.sandbox, err = testbed.NewSandbox()
+	if err != nil {
 		s.server.Stop()
 		return nil, err
 	}
@@ -127,12 +130,14 @@ func (s *stack) startPeer(tls bool) (*target, error) {
 	config := fmt.Sprintf("global\n maxconn %d\nlisten mysql\n mode tcp\n bind %s\n server db %s\n"+
 		" timeout connect 10s\n timeout client 1h\n timeout server 1h\n", s.idle+100, addr, s.server.Addr)
 	if s.protocol == policy.Postgres {
-		cmd, config = exec.Command(s.peer, "peer.conf"), s.pgbouncerConfig(t)
+		cmd = exec.Command(s.peer, "peer.conf")
+		config = s.pgbouncerConfig(t)
 	}
 	if err := s.write("peer.conf", config); err != nil {
 		return nil, err
 	}
-	if t.process, err = s.sandbox.Start(testbed.Unprivileged(cmd), syscall.SIGKILL); err != nil {
+	t.process, err = s.sandbox.Start(testbed.Unprivileged(cmd), syscall.SIGKILL)
+	if err != nil {
 		return nil, err
 	}
 	return t, t.process.Await(func() error { return s.exec(t, "SELECT 1") })
@@ -174,12 +179,14 @@ func (s *stack) startProxy(strategy policy.Strategy, tls bool) (*target, error) 
 	}
 	t := &target{name: "fenceproxy " + string(strategy), addr: addr, tls: tls, pprof: pprof}
 	text := fmt.Sprintf("[[listener]]\nprotocol = %q\nlisten = %q\nupstream = %q\n", s.protocol, addr, s.server.Addr)
-	if certs := s.server.Certs; tls {
+	if tls {
+		certs := s.server.Certs
 		text += fmt.Sprintf("tls = 'require'\ntls_cert = %q\ntls_key = %q\nupstream_ca = %q\n", certs.Cert, certs.Key, certs.CA)
 	}
 	text += fmt.Sprintf("[fence]\ntenant_column = 'org_id'\nstrategy = %q\n[limits]\nconnections = %d\n", strategy, s.idle+100)
 	var err error
-	if t.process, err = s.sandbox.Serve(s.binary, text, "--pprof", pprof); err != nil {
+	t.process, err = s.sandbox.Serve(s.binary, text, "--pprof", pprof)
+	if err != nil {
 		return nil, err
 	}
 	// A figure is worth nothing unless the fence was up.

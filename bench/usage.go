@@ -52,7 +52,7 @@ func (s *stack) saveProfile(t *target, kind, name string) error {
 }
 
 func processorName() string {
-	info, _ := os.ReadFile("/proc/cpuinfo") // only Linux has it
+	info, _ := os.ReadFile("/proc/cpuinfo") // Only Linux has this file.
 	if name := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); name != nil {
 		return string(name[1])
 	}

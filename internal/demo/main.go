@@ -39,7 +39,8 @@ func main() {
 	shown := 0
 	for _, s := range servers {
 		fmt.Printf("==== %s ====\n", s.name)
-		switch err := show(*binary, s.flavor, s.merge); {
+		err := show(*binary, s.flavor, s.merge)
+		switch {
 		case errors.Is(err, testbed.ErrMissing):
 			fmt.Printf("Skipped: %v\n\n", err)
 		case err != nil:
@@ -81,13 +82,18 @@ func show(binary string, flavor testbed.Flavor, merge string) error {
 		return err
 	}
 
-	theft, own := fmt.Sprintf(insert, 3, "ann@example.com")+merge, fmt.Sprintf(insert, 4, "bob@example.com")+merge
+	theft := fmt.Sprintf(insert, 3, "ann@example.com") + merge
+	own := fmt.Sprintf(insert, 4, "bob@example.com") + merge
 	fmt.Println("\nTwo tenants share a table, and email is unique across both.")
+	table, err := contacts(server)
+	if err != nil {
+		return err
+	}
+	printIndented(table)
 	for _, s := range []scene{
-		{},
-		{"1. Directly, bolt upserts an email that acme has. The row changes hands.", server.Addr, theft, false},
-		{"2. The table is restored. Through fenceproxy, with " + fence + ", the same upsert is refused.", addr, theft, true},
-		{"3. Through fenceproxy, bolt's upsert of its own row works as before.", addr, own, false},
+		{caption: "1. Directly, bolt upserts an email that acme has. The row changes hands.", addr: server.Addr, upsert: theft},
+		{caption: "2. The table is restored. Through fenceproxy, with " + fence + ", the same upsert is refused.", addr: addr, upsert: theft, refused: true},
+		{caption: "3. Through fenceproxy, bolt's upsert of its own row works as before.", addr: addr, upsert: own},
 	} {
 		if err := s.play(server); err != nil {
 			return err
@@ -99,11 +105,17 @@ func show(binary string, flavor testbed.Flavor, merge string) error {
 	if err != nil {
 		return err
 	}
-	defer fmt.Println()
-	return errors.Join(printLine(exposition, "fenceproxy_refusals_total{", "} 1"), printLine(proxy.Log(), "upsert refused"))
+	err = printLine(exposition, "fenceproxy_refusals_total{", "} 1")
+	if err != nil {
+		return err
+	}
+	// The log is written in the background, so its line can come after the client's error.
+	err = proxy.Await(func() error { return printLine(proxy.Log(), "upsert refused") })
+	fmt.Println()
+	return err
 }
 
-// A scene runs one upsert on a fresh table, and prints what came of it. With no upsert it only prints the table.
+// A scene runs one upsert on a fresh table, and prints what came of it.
 type scene struct {
 	caption, addr, upsert string
 	refused               bool
@@ -114,8 +126,7 @@ func (s scene) play(server *testbed.Server) error {
 		return err
 	}
 	before, err := contacts(server)
-	if err != nil || s.upsert == "" {
-		printIndented(before)
+	if err != nil {
 		return err
 	}
 	db, err := sql.Open(server.Driver(), server.DSN(s.addr, database))
@@ -124,20 +135,25 @@ func (s scene) play(server *testbed.Server) error {
 	}
 	defer db.Close()
 	fmt.Println("\n" + s.caption)
-	_, refusal := db.Exec(s.upsert)
+	_, serverErr := db.Exec(s.upsert)
 	answer := "OK"
-	if pg, ok := errors.AsType[*pgconn.PgError](refusal); ok {
+	if pg, ok := errors.AsType[*pgconn.PgError](serverErr); ok {
 		answer = pg.Error() + "\n   DETAIL: " + pg.Detail
-	} else if refusal != nil {
-		answer = refusal.Error()
+	} else if serverErr != nil {
+		answer = serverErr.Error()
 	}
 	printIndented(s.upsert + "\n=> " + answer)
 	after, err := contacts(server)
+	if err != nil {
+		return err
+	}
 	printIndented(after)
-	if err == nil && ((refusal != nil) != s.refused || (after == before) != s.refused) {
+	failed := serverErr != nil
+	unchanged := after == before
+	if failed != s.refused || unchanged != s.refused {
 		return errors.New("that is not what should have happened")
 	}
-	return err
+	return nil
 }
 
 func contacts(server *testbed.Server) (string, error) {
