@@ -38,7 +38,7 @@ func shownDefaults(t *testing.T, s section) map[string]string {
 // ownKeys leaves out the keys that a [[table]] takes over from [fence].
 func ownKeys(s section) []string {
 	return slices.DeleteFunc(s.keys(), func(key string) bool {
-		return s.name == "table" && strings.Contains(homesOf(key), "[fence]")
+		return s.name == "table" && strings.Contains(sectionsWithKey(key), "[fence]")
 	})
 }
 

@@ -49,7 +49,7 @@ func quote(s string) string {
 	return `"` + b.String() + `"`
 }
 
-// trimmed returns a text value without the blanks, seen or unseen, that came with a paste.
+// trimmed returns a text value without the spaces and invisible characters that a paste leaves around it.
 func trimmed(value any) (string, error) {
 	s, ok := value.(string)
 	if !ok {
@@ -68,9 +68,10 @@ func trimmed(value any) (string, error) {
 func text[T ~string](key string, target *T, parse func(string) (T, error)) field {
 	set := func(value any) error {
 		s, err := trimmed(value)
-		if err == nil {
-			*target, err = parse(s)
+		if err != nil {
+			return err
 		}
+		*target, err = parse(s)
 		return err
 	}
 	return field{key, set, func() string {
@@ -81,9 +82,10 @@ func text[T ~string](key string, target *T, parse func(string) (T, error)) field
 	}}
 }
 
-// synonyms are other spellings of a word, good wherever that word is.
+// synonyms maps other spellings to a word. They are accepted for every key that takes the word.
 var synonyms = map[string]string{"postgresql": "postgres", "pg": "postgres", "mariadb": "mysql", "warning": "warn"}
 
+// pick returns the word that s spells, in any letter case and with _ for -.
 func pick[T ~string](s string, words ...T) (T, error) {
 	folded := strings.ReplaceAll(strings.ToLower(s), "_", "-")
 	var plain, quoted []string
@@ -91,7 +93,8 @@ func pick[T ~string](s string, words ...T) (T, error) {
 		if string(w) == folded || string(w) == synonyms[folded] {
 			return w, nil
 		}
-		plain, quoted = append(plain, string(w)), append(quoted, quote(string(w)))
+		plain = append(plain, string(w))
+		quoted = append(quoted, quote(string(w)))
 	}
 	message := fmt.Sprintf("%q is not one of %s", s, strings.Join(quoted, ", "))
 	if near := nearest(folded, plain); near != "" {
@@ -105,7 +108,8 @@ func word[T ~string](key string, target *T, words ...T) field {
 	set := f.set
 	f.set = func(value any) error {
 		if _, ok := value.(string); !ok {
-			value = describe(value) // so that tls = true is answered with the words that tls takes
+			// The error for tls = true then lists the words that tls takes.
+			value = describe(value)
 		}
 		return set(value)
 	}
@@ -125,7 +129,7 @@ func level(key string, target *slog.Level) field {
 	return f
 }
 
-// list takes a list, or one item by itself. An empty list is stored as not nil.
+// list takes a list, or one item by itself. An empty list is not nil, which tells it from a key that is left out.
 func list[T comparable](key string, target *[]T, parse func(string) (T, error)) field {
 	set := func(value any) error {
 		items, ok := value.([]any)
@@ -162,7 +166,7 @@ func list[T comparable](key string, target *[]T, parse func(string) (T, error)) 
 
 func number(key string, target *int, least, most int) field {
 	set := func(value any) error {
-		s := fmt.Sprint(value) // templates put numbers in quotes
+		s := fmt.Sprint(value) // A number may be in quotes, as templates write it.
 		n, err := strconv.Atoi(strings.TrimSpace(s))
 		if err != nil || n < least || n > most {
 			return fmt.Errorf("expected a whole number from %d to %d, found %q", least, most, s)
@@ -199,7 +203,7 @@ func size(key string, target *int, least, most int) field {
 		if parts == nil {
 			return fmt.Errorf(`%q is not a size, such as 4096, "64KiB" or "256MiB"`, s)
 		}
-		n, _ := strconv.ParseUint(parts[1], 10, 64) // the pattern admits no more digits than fit
+		n, _ := strconv.ParseUint(parts[1], 10, 64) // The pattern admits no more digits than fit.
 		n *= map[string]uint64{"": 1, "k": kib, "m": mib, "g": gib}[parts[2]]
 		if n < uint64(least) || n > uint64(most) {
 			return fmt.Errorf("%s is not from %s to %s", s, showSize(least), showSize(most))
@@ -213,7 +217,8 @@ func size(key string, target *int, least, most int) field {
 func showSize(n int) string {
 	units := []string{"B", "KiB", "MiB", "GiB"}
 	for n > 0 && n%kib == 0 && len(units) > 1 {
-		n, units = n/kib, units[1:]
+		n /= kib
+		units = units[1:]
 	}
 	return strconv.Itoa(n) + units[0]
 }

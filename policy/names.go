@@ -48,7 +48,7 @@ func network(s string) (netip.Prefix, error) {
 	return prefix.Masked(), nil
 }
 
-// columnName turns down what would match no column, and so would fence nothing.
+// columnName fails for a name that could match no column, since it would silently fence nothing.
 func columnName(s string) (string, error) {
 	switch {
 	case strings.ContainsAny(s, ",;"):
@@ -86,7 +86,8 @@ func tablePattern(s string) (string, error) {
 	}
 	for i, part := range parts {
 		parts[i] = strings.TrimSpace(part)
-		if _, err := path.Match(parts[i], ""); err != nil || parts[i] == "" {
+		_, err := path.Match(parts[i], "")
+		if err != nil || parts[i] == "" {
 			return "", fmt.Errorf("%q is not a name or a well-formed glob", s)
 		}
 	}
@@ -116,14 +117,17 @@ func variableName(s string) (string, error) {
 // nearest returns the candidate that s most likely misspells, or "" if none is close.
 func nearest(s string, candidates []string) string {
 	s = strings.ToLower(s)
-	best, least := "", max(2, len(s)/3)+1
+	best := ""
+	least := max(2, len(s)/3) + 1 // A candidate must be closer than this.
 	for _, candidate := range candidates {
 		d := distance(s, candidate)
-		if len(s) >= 3 && strings.HasPrefix(candidate, s) || strings.HasPrefix(s, candidate) {
+		abbreviated := len(s) >= 3 && strings.HasPrefix(candidate, s)
+		if abbreviated || strings.HasPrefix(s, candidate) {
 			d = min(d, 2)
 		}
 		if d < least {
-			best, least = candidate, d
+			best = candidate
+			least = d
 		}
 	}
 	return best
@@ -139,10 +143,12 @@ func distance(a, b string) int {
 		diagonal := row[0]
 		row[0]++
 		for j := range len(b) {
+			substitution := diagonal
 			if a[i] != b[j] {
-				diagonal++
+				substitution++
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			diagonal = row[j+1]
+			row[j+1] = min(substitution, row[j]+1, row[j+1]+1)
 		}
 	}
 	return row[len(b)]

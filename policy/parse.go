@@ -14,7 +14,7 @@ import (
 	"github.com/BurntSushi/toml"
 )
 
-// maxProblems is how many faults of one file are reported at a time.
+// maxProblems is how many problems of one file are reported at a time.
 const maxProblems = 10
 
 // A ConditionCheck reports whether sql is one condition over a stored row, in that protocol's dialect.
@@ -42,7 +42,7 @@ func Load(path string, check ConditionCheck) (*Policy, error) {
 }
 
 // Parse validates the text of a policy file. Its error has a line for each
-// fault, which starts with name and the line number. Each visible condition must
+// problem, which starts with name and the line number. Each visible condition must
 // pass check, unless that is nil, for at least one protocol that has a listener.
 func Parse(name string, text []byte, check ConditionCheck) (*Policy, error) {
 	src, err := newSource(name, text)
@@ -55,7 +55,7 @@ func Parse(name string, text []byte, check ConditionCheck) (*Policy, error) {
 	}
 	r := &reader{policy: defaults(), check: check}
 	r.read(document)
-	if len(r.problems) == 0 { // a value that could not be read would only cause false contradictions
+	if len(r.problems) == 0 { // A value that could not be read would make validation find problems that are not there.
 		r.validate()
 	}
 	if len(r.problems) > 0 {
@@ -111,7 +111,7 @@ func (r *reader) read(document map[string]any) {
 		}
 		s := &sections[at]
 		tables, repeated := tablesIn(document[name])
-		if tables == nil || repeated != (s.add != nil) {
+		if tables == nil || repeated != s.repeats() {
 			r.fail(place{section: name}, "%s must be written as a %s section", name, s.header())
 			continue
 		}
@@ -148,11 +148,14 @@ func tablesIn(value any) (tables []map[string]any, repeated bool) {
 func (r *reader) readSection(s *section, index int, table map[string]any) {
 	fields := s.fields(r.policy, index)
 	for _, key := range slices.Sorted(maps.Keys(table)) {
-		at := place{s.name, index, key}
+		at := place{section: s.name, index: index, key: key}
 		i := slices.IndexFunc(fields, func(f field) bool { return f.key == key })
 		if i < 0 {
 			r.fail(at, "unknown key %q in %s%s", key, s.header(), keyHint(key, s.keys()))
-		} else if err := fields[i].set(table[key]); err != nil {
+			continue
+		}
+		err := fields[i].set(table[key])
+		if err != nil {
 			r.fail(at, "%s: %v", key, err)
 		}
 	}
@@ -160,15 +163,18 @@ func (r *reader) readSection(s *section, index int, table map[string]any) {
 
 func (r *reader) unknownSection(name string) {
 	at := place{section: name}
-	if homes := homesOf(name); homes != "" {
-		r.fail(at, "%s stands before any section; it belongs in %s", name, homes)
+	owners := sectionsWithKey(name)
+	if owners != "" {
+		r.fail(at, "%s stands before any section; it belongs in %s", name, owners)
 		return
 	}
 	var names, headers []string
 	for _, s := range sections {
-		names, headers = append(names, s.name), append(headers, s.header())
+		names = append(names, s.name)
+		headers = append(headers, s.header())
 	}
-	if i := slices.Index(names, nearest(name, names)); i >= 0 {
+	i := slices.Index(names, nearest(name, names))
+	if i >= 0 {
 		r.fail(at, "unknown section %q; did you mean %s?", name, headers[i])
 		return
 	}
@@ -176,22 +182,24 @@ func (r *reader) unknownSection(name string) {
 }
 
 func keyHint(key string, valid []string) string {
-	if homes := homesOf(key); homes != "" {
-		return "; it belongs in " + homes
+	owners := sectionsWithKey(key)
+	if owners != "" {
+		return "; it belongs in " + owners
 	}
-	if near := nearest(key, valid); near != "" {
+	near := nearest(key, valid)
+	if near != "" {
 		return fmt.Sprintf("; did you mean %q?", near)
 	}
 	return "; its keys are " + strings.Join(valid, ", ")
 }
 
-// homesOf names the sections that have the key.
-func homesOf(key string) string {
-	var homes []string
+// sectionsWithKey names the sections that have the key.
+func sectionsWithKey(key string) string {
+	var headers []string
 	for _, s := range sections {
 		if slices.Contains(s.keys(), key) {
-			homes = append(homes, s.header())
+			headers = append(headers, s.header())
 		}
 	}
-	return strings.Join(homes, " or ")
+	return strings.Join(headers, " or ")
 }

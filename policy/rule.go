@@ -108,10 +108,11 @@ func (e *tableEntry) matches(table TableName) bool {
 	glob := func(pattern, name string) bool {
 		// path.Match gives a slash a meaning that it does not have in a table's name.
 		fold := func(s string) string { return strings.ReplaceAll(strings.ToLower(s), "/", "\x00") }
-		ok, _ := path.Match(fold(pattern), fold(name)) // patterns are checked when the file loads
+		ok, _ := path.Match(fold(pattern), fold(name)) // The pattern was checked when the file loaded.
 		return ok
 	}
-	if schema, name, qualified := strings.Cut(e.name, "."); qualified {
+	schema, name, qualified := strings.Cut(e.name, ".")
+	if qualified {
 		return glob(schema, table.Schema) && glob(name, table.Name)
 	}
 	return glob(e.name, table.Name)
@@ -136,11 +137,13 @@ func (e *tableEntry) applyTo(r *Rule) {
 		r.OwnTenantColumn = e.namesOneTable()
 	}
 	if k.Parent != nil {
-		r.Parent, r.ParentKey = k.Parent, k.ParentKey
+		r.Parent = k.Parent
+		r.ParentKey = k.ParentKey
 		r.OwnParent = e.namesOneTable()
 	}
 	if k.InsertOnly != nil {
-		r.InsertOnly, r.OwnInsertOnly = k.InsertOnly, true
+		r.InsertOnly = k.InsertOnly
+		r.OwnInsertOnly = true
 	}
 	if k.ConflictKey != nil {
 		r.ConflictKey = k.ConflictKey

@@ -89,8 +89,10 @@ var sections = []section{
 	{name: "log", fields: func(p *Policy, _ int) []field { return p.Log.fields() }},
 }
 
+func (s *section) repeats() bool { return s.add != nil }
+
 func (s *section) header() string {
-	if s.add != nil {
+	if s.repeats() {
 		return "[[" + s.name + "]]"
 	}
 	return "[" + s.name + "]"
@@ -98,7 +100,7 @@ func (s *section) header() string {
 
 func (s *section) keys() []string {
 	p := defaults()
-	if s.add != nil {
+	if s.repeats() {
 		s.add(p)
 	}
 	var keys []string
@@ -198,7 +200,7 @@ func (p *Policy) String() string {
 	var blocks []string
 	for _, s := range sections {
 		count := 1
-		if s.count != nil {
+		if s.repeats() {
 			count = s.count(p)
 		}
 		for i := range count {

@@ -80,7 +80,7 @@ func (s *source) lineOf(at place) int {
 		ends = append(ends, end)
 	}
 	line := sort.Search(len(ends), func(i int) bool {
-		for _, end := range ends[i:] { // a cut inside a value does not parse: go on to its end
+		for _, end := range ends[i:] { // A start that ends inside a value does not parse, so try longer ones.
 			var document map[string]any
 			if toml.Unmarshal(s.text[:end], &document) == nil {
 				return at.in(document)
@@ -91,12 +91,13 @@ func (s *source) lineOf(at place) int {
 	if line < len(ends) {
 		return line + 1
 	}
-	if at.key != "" { // the key is missing, so the fault is its section's
+	if at.key != "" { // The key is missing from the file, so give the line of its section.
 		return s.lineOf(place{section: at.section, index: at.index})
 	}
 	return 0
 }
 
+// in reports whether the document has the section, and the key if the place names one.
 func (at place) in(document map[string]any) bool {
 	value, ok := document[at.section]
 	if !ok || at.index == 0 && at.key == "" {

@@ -8,7 +8,7 @@ import (
 )
 
 // validate settles the defaults that depend on other keys, and finds the
-// faults that no single value shows.
+// problems that no single value shows.
 func (r *reader) validate() {
 	if len(r.policy.Listeners) == 0 {
 		r.fail(place{}, "there is no [[listener]]; add one with protocol, listen and upstream")
@@ -28,7 +28,7 @@ func (r *reader) validate() {
 		r.validateTable(i)
 	}
 	r.validateFence()
-	// A statement_size above the memory is no fault: the lower of the two then bounds a statement.
+	// A statement_size above the memory is allowed: the lower of the two then bounds a statement.
 	if r.policy.Limits.Memory == 0 {
 		r.policy.Limits.Memory = defaultMemory()
 	}
@@ -135,7 +135,8 @@ func (r *reader) validateTable(i int) {
 	if columns := entry.keys.ConflictKey; columns != nil && len(columns) == 0 {
 		r.fail(at("conflict_key"), "conflict_key: the list is empty; name the key's columns, or leave it out")
 	}
-	switch parent, key := entry.keys.Parent, entry.keys.ParentKey; {
+	parent, key := entry.keys.Parent, entry.keys.ParentKey
+	switch {
 	case parent != nil && len(parent) == 0:
 		r.fail(at("parent"), `parent: the list is empty; children = "pass" keeps a table from taking its parents' tenant`)
 	case key != nil && parent == nil:
@@ -155,6 +156,7 @@ func (r *reader) validateFence() {
 	}
 }
 
+// validateCondition accepts a condition that the dialect of any one listener can read.
 func (r *reader) validateCondition(at place, sql string) {
 	if sql == "" || r.check == nil {
 		return
@@ -168,7 +170,8 @@ func (r *reader) validateCondition(at place, sql string) {
 		if err == nil {
 			return
 		}
-		if fault := fmt.Sprintf("%s: %v", l.Protocol, err); !slices.Contains(faults, fault) {
+		fault := fmt.Sprintf("%s: %v", l.Protocol, err)
+		if !slices.Contains(faults, fault) {
 			faults = append(faults, fault)
 		}
 	}
