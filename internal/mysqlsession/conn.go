@@ -32,6 +32,7 @@ type conn struct {
 	catalog      catalog
 	prepared     map[uint32]*prepared // only those that the proxy has something to remember of
 	lastPrepared uint32
+	pipeline     pipeline
 	named        map[string]*named
 	interposed   bool             // the proxy has run a statement of its own since the client's last
 	lastError    *mysqlwire.Error // with which the last reply that was held ended

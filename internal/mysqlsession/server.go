@@ -40,25 +40,13 @@ func transient(e *mysqlwire.Error) bool {
 }
 
 func (s *conn) hold(shape mysqlwire.Shape) (*mysqlwire.Reply, error) {
-	limit := max(s.policy.Limits.StatementSize, 1<<20)
-	reply, err := s.relay.Hold(shape, limit)
-	if err == nil {
-		s.lastError = reply.Err
-	} else if errors.Is(err, mysqlwire.ErrTooLong) {
-		s.relay.Fail(s.overLimit(mysqlwire.CodePacketTooLarge, "what the upsert returns is larger than limits.statement_size (%d bytes)", limit))
-	}
-	return reply, err
+	reply, err := s.expect(shape).wait()
+	return reply, ignoreServerError(err)
 }
 
-// call sends a command of the proxy's own.
+// call sends a command of the proxy's own, and waits for its reply.
 func (s *conn) call(head, body []byte, shape mysqlwire.Shape) (*mysqlwire.Reply, error) {
-	s.interposed = true
-	s.relay.Send(head, body)
-	reply, err := s.hold(shape)
-	if err == nil && reply.Err != nil {
-		return reply, reply.Err
-	}
-	return reply, err
+	return s.postCommand(head, body, shape).wait()
 }
 
 func (s *conn) exec(sql string) (*mysqlwire.Reply, error) {
@@ -116,7 +104,7 @@ func (s *conn) within(other *mysqlrewrite.Settings, work func() error) error {
 	if err = work(); ignoreServerError(err) != nil {
 		return err
 	}
-	if failed := mustSucceed(s.do(other.SwitchTo(current))); failed != nil {
+	if failed := mustSucceed(insist(func() error { return s.do(other.SwitchTo(current)) })); failed != nil {
 		return failed
 	}
 	return err
@@ -141,7 +129,7 @@ func (s *conn) asOf(then *mysqlrewrite.Settings, work func() error) error {
 	if err = s.within(then, work); ignoreServerError(err) != nil {
 		return err
 	}
-	if failed := mustSucceed(use(now.Database)); failed != nil {
+	if failed := mustSucceed(insist(func() error { return use(now.Database) })); failed != nil {
 		return failed
 	}
 	return err

@@ -53,6 +53,9 @@ type walk struct {
 	Outcome
 	held *Reply // nil: to the client
 	room int
+
+	overflow Overflow
+	counts   Counts // of the last OK or EOF
 }
 
 // Forward streams the server's reply to the client.
@@ -61,6 +64,11 @@ func (r *Relay) Forward(shape Shape) (Outcome, error) {
 	r.hangup.lastReply = !r.More
 	err := w.reply(shape)
 	r.hangup.lastReply = false
+	if w.Failed {
+		r.told = failedCounts
+	} else if shape == Results || shape == Single {
+		r.told = w.counts
+	}
 	return w.Outcome, err
 }
 
@@ -86,7 +94,12 @@ func (r *Relay) ForwardOK(hide int) (counts OK, streamed bool, err error) {
 // Hold reads the server's reply into memory. If that would take more than limit bytes,
 // it fails with ErrTooLong, and the connection cannot go on.
 func (r *Relay) Hold(shape Shape, limit int) (*Reply, error) {
-	w := walk{Relay: r, held: new(Reply), room: limit}
+	return r.HoldRows(shape, limit, EndSession)
+}
+
+// HoldRows is Hold with a choice of what becomes of the rows past the limit.
+func (r *Relay) HoldRows(shape Shape, limit int, overflow Overflow) (*Reply, error) {
+	w := walk{Relay: r, held: new(Reply), room: limit, overflow: overflow}
 	if err := w.reply(shape); err != nil {
 		return nil, err
 	}
@@ -185,6 +198,7 @@ func (w *walk) end(lead []byte, size int) (more bool, err error) {
 	}
 	if at >= 0 {
 		w.status, w.statusKnown = binary.LittleEndian.Uint16(lead[at:]), true
+		w.counts = w.countsIn(lead, at)
 		more = w.status&mysql.SERVER_MORE_RESULTS_EXISTS != 0
 		if w.More && w.held == nil {
 			lead[at] |= byte(mysql.SERVER_MORE_RESULTS_EXISTS)
@@ -209,7 +223,7 @@ func (w *walk) rows() (more bool, err error) {
 		case size > 0 && lead[0] == mysql.ERR_HEADER:
 			return false, w.fail()
 		}
-		if err := w.move(); err != nil {
+		if err := w.moveRow(size); err != nil {
 			return false, err
 		}
 	}

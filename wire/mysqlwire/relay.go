@@ -33,6 +33,7 @@ type Relay struct {
 	statusKnown    bool
 	running        *Statement // what the command under way executes, if that is one of the proxy's
 	hangup         hangup
+	told           Counts
 }
 
 // NewRelay returns the relay for a link that has been dialled.
@@ -100,6 +101,7 @@ var queryHead = []byte{mysql.COM_QUERY, 0, 1} // no attributes, in one set
 
 // Fail answers the client with an error, unless it is in the middle of a message.
 func (r *Relay) Fail(e *Error) {
+	r.told = failedCounts
 	if !r.client.torn {
 		r.client.write(e.encode(), nil)
 	}

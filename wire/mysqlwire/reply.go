@@ -92,6 +92,8 @@ type Reply struct {
 	// Err is set if the reply ends in an error. If not, and it is of the shape Results or Single, it ends in OK.
 	Err *Error
 	OK  OK
+	// Overflowed is set if rows have been dropped or passed on, as HoldRows was asked to.
+	Overflowed bool
 
 	messages        [][]byte // all before that end
 	rowsAt, columns int      // of the last result set
@@ -129,6 +131,7 @@ func (r *Relay) Deliver(reply *Reply) {
 	case reply.Err != nil:
 		r.Fail(reply.Err)
 	case reply.hasOK:
+		r.told = ok.counts()
 		if r.More {
 			ok.Status |= mysql.SERVER_MORE_RESULTS_EXISTS
 		}
