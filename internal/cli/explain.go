@@ -52,6 +52,7 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
 		if err != nil {
 			return err
 		}
+		warnOfNoBreakSpace(cmd.ErrOrStderr(), sql)
 		request := explain.Request{SQL: sql, Policy: p, Login: *user}
 		d := dialect.Of(cmp.Or(policy.Protocol(*protocol), onlyProtocol(p)))
 		if *dsn != "" {
@@ -119,6 +120,17 @@ func readSQL(stdin io.Reader, file string, args []string) (string, error) {
 	return sql, nil
 }
 
+// warnOfNoBreakSpace covers SQL that was pasted from a page. The server takes such a space for
+// part of a name, and so does the proxy, which would then report that there is no upsert.
+func warnOfNoBreakSpace(w io.Writer, sql string) {
+	if strings.ContainsRune(sql, '\u00a0') {
+		fmt.Fprintln(w, "fenceproxy: warning: the SQL has a no-break space (U+00A0), which does not separate words as a plain one does")
+	}
+}
+
+// indent starts each line of a statement afresh, whatever line ends its file has.
+var indent = strings.NewReplacer("\r\n", "\n    ", "\r", "\n    ", "\n", "\n    ")
+
 func printExplanations(w io.Writer, statements []explain.Statement) {
 	p := painterFor(w)
 	for i, s := range statements {
@@ -139,6 +151,6 @@ func printExplanations(w io.Writer, statements []explain.Statement) {
 				text.WriteString(piece.Text)
 			}
 		}
-		fmt.Fprintf(w, "\n    %s\n", strings.ReplaceAll(strings.TrimSpace(text.String()), "\n", "\n    "))
+		fmt.Fprintf(w, "\n    %s\n", indent.Replace(strings.TrimSpace(text.String())))
 	}
 }
