@@ -109,7 +109,7 @@ type Limits struct {
 	StatementSize      int
 	ExpressionDepth    int // of the brackets in a PostgreSQL statement that needs a fence
 	PreparedStatements int // per connection, of those that the proxy must remember
-	CacheSize          int // per protocol, for parsed statement shapes
+	CacheSize          int // for each cache of statement shapes or of facts
 	Memory             int // for the statements and held results of all connections together
 }
 
