@@ -20,6 +20,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/fenceproxy/fenceproxy/internal/budget"
 )
 
 const (
@@ -42,6 +44,7 @@ type Link struct {
 	Server *Conn // nil until Dial
 
 	driver   Driver
+	memory   *budget.Account
 	running  bool
 	tasks    []*task
 	current  *task
@@ -351,5 +354,6 @@ func (l *Link) release() {
 	l.mu.Unlock()
 	l.Client.sock.close()
 	l.Server.sock.close()
+	l.memory.Close()
 	close(l.done)
 }

@@ -34,9 +34,11 @@ type conn struct {
 	lastPrepared uint32
 	pipeline     pipeline
 	named        map[string]*named
-	interposed   bool             // the proxy has run a statement of its own since the client's last
-	lastError    *mysqlwire.Error // with which the last reply that was held ended
-	saved        savedDiagnostics // what the client's last statement left, if the server no longer knows
+	lostLongData map[uint32]*mysqlwire.Error // by statement, for its next execution
+	kept         int                         // the bytes of prepared and named that count towards limits.memory
+	interposed   bool                        // the proxy has run a statement of its own since the client's last
+	lastError    *mysqlwire.Error            // with which the last reply that was held ended
+	saved        savedDiagnostics            // what the client's last statement left, if the server no longer knows
 }
 
 var errQuit = errors.New("the session is over")
@@ -57,6 +59,7 @@ func (s *conn) serve() error {
 				s.relay.Fail(&mysqlwire.Error{Code: mysqlwire.CodeReadError, State: "08S01", Message: "fenceproxy: lost the connection to the server"})
 			}
 		}
+		s.relay.EndCommand(s.kept)
 		if errors.Is(err, errQuit) {
 			return nil
 		} else if err != nil {
@@ -105,7 +108,7 @@ func (s *conn) command() error {
 		s.adopt(current)
 	}
 	if errors.Is(err, mysqlwire.ErrTooLong) {
-		return s.tooLong(command[0])
+		return s.dropped(command, err)
 	} else if err != nil {
 		return err
 	}
@@ -171,6 +174,7 @@ func (s *conn) reset() {
 	s.apply(mysqlrewrite.ChangesSettings)
 	s.adopt(s.policy)
 	s.prepared, s.named, s.saved, s.lastPrepared = nil, nil, savedDiagnostics{}, 0
+	s.lostLongData, s.kept = nil, 0
 	s.catalog.private = false
 }
 
@@ -187,16 +191,6 @@ func (s *conn) apply(hints mysqlrewrite.Hints) {
 	if hints&mysqlrewrite.ChangesSchema != 0 {
 		s.schema.Add(1)
 	}
-}
-
-func (s *conn) tooLong(kind byte) error {
-	e := s.overLimit(mysqlwire.CodePacketTooLarge, "the message is larger than limits.statement_size (%d bytes)", s.policy.Limits.StatementSize)
-	s.relay.Fail(e)
-	if mysqlwire.ShapeOf(kind) == mysqlwire.NoReply { // the client is not listening, and would go on without its data
-		return e
-	}
-	s.lastPrepared = 0
-	return nil
 }
 
 // overLimit reports a statement that is past one of the policy's limits, and returns the client's error.

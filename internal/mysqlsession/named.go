@@ -32,7 +32,7 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 	}
 	immediate, name := outer.Kind == mysqlrewrite.ExecuteImmediate, outer.Name()
 	if old := s.named[name]; old != nil && !immediate { // even a PREPARE that fails drops the old statement
-		delete(s.named, name)
+		s.dropNamed(name)
 		if err := s.do(outer.Deallocation()); ignoreServerError(err) != nil {
 			return true, err
 		}
@@ -59,6 +59,7 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 			s.named = map[string]*named{}
 		}
 		s.named[name] = n
+		s.keep(&n.remembered, 0)
 	}
 	return failed, err
 }

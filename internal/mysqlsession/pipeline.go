@@ -102,7 +102,7 @@ func (a *answer) read() (broken error) {
 	s.relay.Redeem(a.ticket)
 	a.reply, broken = s.relay.HoldRows(a.shape, limit, a.overflow)
 	if errors.Is(broken, mysqlwire.ErrTooLong) {
-		s.relay.Fail(s.overLimit(mysqlwire.CodePacketTooLarge, "a reply is larger than limits.statement_size (%d bytes)", limit))
+		s.relay.Fail(s.tooLarge("a reply", limit, broken))
 	}
 	if broken != nil {
 		return broken

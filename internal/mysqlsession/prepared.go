@@ -15,6 +15,7 @@ const maxVariants = 4
 // A remembered is a text that the client has prepared, by either protocol.
 type remembered struct {
 	hints mysqlrewrite.Hints
+	kept  int // its part of the connection's
 	// The rest is for a text that the policy has a say in, or may have after a reload.
 	sql         []byte
 	dormant     bool                   // it matters only while the policy fences updates
@@ -49,6 +50,9 @@ func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
 		return nil, s.overLimit(mysqlwire.CodeTooManyPrepared, "the connection has limits.prepared_statements (%d) open: close some", limit)
 	}
 	if r.hints&mysqlrewrite.MayUpsert != 0 {
+		if e := s.roomToKeep(textCopies * len(sql)); e != nil {
+			return nil, e
+		}
 		r.dormant = s.glance(sql, false)&mysqlrewrite.MayUpsert == 0
 		if r.sql = sql; !own {
 			r.sql = bytes.Clone(sql)
@@ -95,7 +99,7 @@ func (s *conn) prepare(command []byte, own bool) error {
 	if r == nil {
 		outcome, err := s.forward(command, nil, mysqlwire.Prepared)
 		s.lastPrepared = outcome.Statement
-		delete(s.prepared, outcome.Statement) // one that a failed COM_CHANGE_USER has freed
+		s.dropPrepared(outcome.Statement) // one that a failed COM_CHANGE_USER has freed
 		return err
 	}
 	p := &prepared{remembered: *r}
@@ -137,7 +141,9 @@ func (s *conn) prepareRemembered(p *prepared) error {
 			s.prepared = map[uint32]*prepared{}
 		}
 		p.first.Statement, p.args.Params = reply.Prepared(), reply.Params
+		s.dropPrepared(p.first.ID)
 		s.prepared[p.first.ID], s.lastPrepared = p, p.first.ID
+		s.keep(&p.remembered, 0)
 	}
 	return nil
 }
@@ -145,34 +151,31 @@ func (s *conn) prepareRemembered(p *prepared) error {
 // statementCommand handles the commands that start with a statement's id.
 func (s *conn) statementCommand(command []byte, own bool) error {
 	kind := command[0]
-	id, ok := mysqlwire.StatementID(command)
+	id, ok := s.statementID(command)
 	if !ok { // a server might read past the end, and find an id there
 		s.relay.Fail(malformed)
 		return nil
 	}
-	if id == mysqlwire.LastStatement { // the server's last may be one of the proxy's
-		id = s.lastPrepared
-		mysqlwire.SetStatementID(command, id)
+	mysqlwire.SetStatementID(command, id)
+	if done, err := s.afterLostLongData(id, kind); done {
+		return err
 	}
 	p := s.prepared[id]
-	executes := kind == mysqlwire.ComStmtExecute || kind == mysqlwire.ComBulkExecute
+	executes := isExecution(kind)
 	switch {
 	case p == nil:
 	case kind == mysqlwire.ComStmtClose:
-		delete(s.prepared, id)
+		s.dropPrepared(id)
 		for _, v := range p.variants {
 			s.relay.CloseStatement(v.ID)
 		}
 	case kind == mysqlwire.ComStmtReset:
-		p.args.Release()
+		s.releaseArguments(p)
 	case p.sql == nil:
 	case executes:
 		return s.answerError(s.execute(p, command, own))
-	case kind == mysqlwire.ComStmtSendLongData: // which variant it is for is not known yet
-		if p.args.AddLongData(command) > s.policy.Limits.StatementSize {
-			return s.tooLong(kind)
-		}
-		return nil
+	case kind == mysqlwire.ComStmtSendLongData:
+		return s.addLongData(id, p, command)
 	}
 	_, err := s.forward(command, nil, mysqlwire.ShapeOf(kind))
 	if executes {
@@ -187,7 +190,7 @@ func (s *conn) statementCommand(command []byte, own bool) error {
 func (s *conn) execute(p *prepared, command []byte, own bool) error {
 	w, command := borrow(command, own)
 	defer w.release(command)
-	defer p.args.Release()
+	defer s.releaseArguments(p)
 	if !s.relay.Bind(&p.args, command) {
 		return malformed
 	}

@@ -121,7 +121,7 @@ func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
 		return s.executeNamed(statement, head)
 	case mysqlrewrite.Deallocate:
 		if failed, err = s.pass(head, statement.Text, 0); !failed {
-			delete(s.named, statement.Name())
+			s.dropNamed(statement.Name())
 		}
 		return failed, err
 	case mysqlrewrite.Plain:

@@ -71,8 +71,9 @@ func (c *conn) serve(startup *pgwire.Startup) error {
 	for !c.leaving {
 		h, err := c.next()
 		if err == nil {
-			err = c.handle(h)
+			err = c.rejectIfShort(h, c.handle(h))
 		}
+		c.relay.EndMessage(c.statements.bytes)
 		if err != nil && !errors.Is(err, errStopped) {
 			return err
 		}

@@ -62,7 +62,7 @@ func (c *conn) parse(h pgwire.Header) error {
 			s = &effectsOnly[effect]
 		}
 	}
-	if why := c.statements.full(0, &c.policy.Limits); s != nil && len(name) > 0 && why != nil {
+	if why := c.noRoomToRemember(0); s != nil && len(name) > 0 && why != nil {
 		if err := c.own(&m); err != nil {
 			return err
 		}
@@ -94,7 +94,7 @@ func (c *conn) parseWrite(m *message, st *pglex.Statement, s *statement) error {
 	}
 	name, text, types, _ := cutParse(m.body)
 	st.Text, s.types = text, types
-	if why := c.statements.full(len(text), &c.policy.Limits); why != nil && (len(name) > 0 || s.effect == pgrewrite.Prepares) {
+	if why := c.noRoomToRemember(len(text)); why != nil && (len(name) > 0 || s.effect == pgrewrite.Prepares) {
 		return c.reject(why)
 	}
 	splice := &pgrewrite.Splice{Text: text, To: len(text)}

@@ -237,7 +237,7 @@ func (s *script) prepare(st *pglex.Statement, plan *pgrewrite.Plan, lasting bool
 	if !worthKeeping(st) {
 		return plan, nil
 	}
-	if why := c.statements.full(st.End-st.Start, &c.policy.Limits); why != nil {
+	if why := c.noRoomToRemember(st.End - st.Start); why != nil {
 		return c.rewriter.Reject(why), nil
 	}
 	splice := &pgrewrite.Splice{Text: slices.Clone(st.Text[st.Start:st.End]), To: st.End - st.Start}

@@ -2,10 +2,8 @@ package pgsession
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/fenceproxy/fenceproxy/policy"
-	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
@@ -83,8 +81,7 @@ func (c *conn) runChecked(run *execution, last bool) ([]byte, error) {
 		case r.probed != nil:
 			return nil, c.undo(r.probed, false)
 		case request.Overflowed:
-			return nil, c.undo(c.asRejection(newError(), c.rewriter.Reject(&rewrite.Rejection{Cause: rewrite.Limit, Why: fmt.Sprintf(
-				`results that wait for a verdict outgrew limits.statement_size (%d bytes); strategy = "inline" streams them`, c.relay.HoldLimit)})), false)
+			return nil, c.undo(c.asRejection(newError(), c.rewriter.Reject(c.overflow(request))), false)
 		}
 		if err := c.relay.Say(request.Held); err != nil || !guarded || last && c.block.wrapped() {
 			return request.Tag, err

@@ -78,6 +78,7 @@ func (c *clients) each(do func(*wire.Link)) int {
 func (p *Proxy) admit(l *listener, conn net.Conn) {
 	limits := &p.policy.Load().Limits
 	link := wire.NewLink(conn, p.driver)
+	link.SetBudget(p.memory)
 	client := &session.Client{
 		Link:     link,
 		Socket:   conn,

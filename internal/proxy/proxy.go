@@ -16,6 +16,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/fenceproxy/fenceproxy/internal/budget"
 	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/internal/session"
 	"github.com/fenceproxy/fenceproxy/policy"
@@ -43,6 +44,7 @@ type Proxy struct {
 	logQueue *logQueue
 	metrics  *metrics
 	driver   wire.Driver
+	memory   *budget.Budget
 
 	listeners   []*listener
 	accepting   sync.WaitGroup
@@ -71,6 +73,7 @@ func Start(opts Options) (*Proxy, error) {
 	}
 	p := &Proxy{load: opts.Load, metrics: newMetrics(opts.Version), draining: make(chan struct{})}
 	p.policy.Store(pol)
+	p.memory = budget.New(pol.Limits.Memory)
 	p.logQueue = &logQueue{
 		out:        opts.Log,
 		lostTotal:  p.metrics.lostLines,

@@ -56,6 +56,7 @@ func (p *Proxy) reload() error {
 	for i, l := range p.listeners {
 		l.endpoint.Store(endpoints[i])
 	}
+	p.memory.SetLimit(next.Limits.Memory)
 	p.policy.Store(next)
 	return nil
 }

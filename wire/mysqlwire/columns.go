@@ -69,7 +69,7 @@ func (w *walk) definitions(n uint64, kept *[][]byte) error {
 			err = w.move()
 		default:
 			var message []byte
-			if message, _, err = w.server.read(maxPayload); err == nil {
+			if message, err = w.server.read(upTo(maxPayload)); err == nil {
 				*kept = append(*kept, message)
 				w.emit(message)
 			}

@@ -52,7 +52,8 @@ type walk struct {
 	*Relay
 	Outcome
 	held *Reply // nil: to the client
-	room int
+	// size is what the held messages take, and limit what they may.
+	size, limit int
 
 	overflow Overflow
 	counts   Counts // of the last OK or EOF
@@ -92,14 +93,15 @@ func (r *Relay) ForwardOK(hide int) (counts OK, streamed bool, err error) {
 }
 
 // Hold reads the server's reply into memory. If that would take more than limit bytes,
-// it fails with ErrTooLong, and the connection cannot go on.
+// it fails with ErrTooLong, and the connection cannot go on. A large reply is charged to the link's
+// budget until it is delivered, or until EndCommand. With no room there, the error is a *budget.Shortage too.
 func (r *Relay) Hold(shape Shape, limit int) (*Reply, error) {
 	return r.HoldRows(shape, limit, EndSession)
 }
 
 // HoldRows is Hold with a choice of what becomes of the rows past the limit.
 func (r *Relay) HoldRows(shape Shape, limit int, overflow Overflow) (*Reply, error) {
-	w := walk{Relay: r, held: new(Reply), room: limit, overflow: overflow}
+	w := walk{Relay: r, held: new(Reply), limit: limit, overflow: overflow}
 	if err := w.reply(shape); err != nil {
 		return nil, err
 	}
@@ -145,9 +147,21 @@ func (w *walk) move() error {
 		_, err := w.server.pass(&w.client)
 		return err
 	}
-	message, _, err := w.server.read(w.room)
+	message, err := w.server.read(w.admit)
 	w.emit(message)
 	return err
+}
+
+// admit fails if there is no room to hold a further message of that size.
+func (w *walk) admit(size int) error {
+	switch {
+	case w.held.Overflowed: // From here on only the end of the reply is held, and at most one row.
+		return nil
+	case w.size+size > w.limit:
+		return ErrTooLong
+	}
+	w.held.Shortage = w.held.charge.Cover(w.link.Memory(), w.size+size)
+	return tooLongIfShort(w.held.Shortage)
 }
 
 // emit is move for a message that is in memory already, and that nobody will change.
@@ -156,7 +170,7 @@ func (w *walk) emit(message []byte) {
 		w.client.write(message, nil)
 		return
 	}
-	w.room -= len(message) + 32 // and its slice header
+	w.size += len(message) + 32 // and its slice header
 	w.held.messages = append(w.held.messages, message)
 }
 

@@ -147,7 +147,7 @@ func (r *Relay) readLogin(from *leg) ([]byte, error) {
 	if from == &r.server {
 		limit = wire.Window
 	}
-	payload, _, err := from.read(limit)
+	payload, err := from.read(upTo(limit))
 	switch {
 	case !errors.Is(err, ErrTooLong):
 		return payload, err

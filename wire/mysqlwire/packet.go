@@ -62,33 +62,43 @@ func (l *leg) open() (size int, err error) {
 	return payloadSize(p), nil
 }
 
-// read returns a message in memory of its own. Past the limit it stops, with that packet's payload unread.
-func (l *leg) read(limit int) (message []byte, unread int, err error) {
+// read returns a message in memory of its own. Before each packet's payload it gives admit
+// the size that the message will then have, and stops at an error.
+func (l *leg) read(admit func(size int) error) (message []byte, err error) {
 	for size := maxPayload; size == maxPayload; {
-		if size, err = l.open(); err != nil {
-			return nil, 0, err
+		size, err = l.open()
+		if err == nil {
+			err = admit(len(message) + size)
 		}
-		if len(message)+size > limit {
-			return message, size, ErrTooLong
+		if err == nil {
+			message, err = l.AppendN(message, size)
 		}
-		if message, err = l.AppendN(message, size); err != nil {
-			return nil, 0, err
+		if err != nil {
+			return nil, err
 		}
 	}
-	return message, 0, nil
+	return message, nil
 }
 
-// skip drops the rest of a message, given the size of the packet that has just been opened.
-func (l *leg) skip(size int) error {
-	for {
-		err := l.CopyN(io.Discard, size)
-		if err != nil || size < maxPayload {
-			return err
+// upTo admits messages of at most limit bytes.
+func upTo(limit int) func(size int) error {
+	return func(size int) error {
+		if size > limit {
+			return ErrTooLong
 		}
-		if size, err = l.open(); err != nil {
-			return err
+		return nil
+	}
+}
+
+// skip drops the next message.
+func (l *leg) skip() (err error) {
+	for size := maxPayload; size == maxPayload && err == nil; {
+		size, err = l.open()
+		if err == nil {
+			err = l.CopyN(io.Discard, size)
 		}
 	}
+	return err
 }
 
 func (l *leg) writeHeader(size int) {

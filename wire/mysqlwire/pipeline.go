@@ -1,10 +1,6 @@
 package mysqlwire
 
-import (
-	"math"
-
-	"github.com/go-mysql-org/go-mysql/mysql"
-)
+import "github.com/go-mysql-org/go-mysql/mysql"
 
 // A Ticket stands for a command whose reply is read after further commands have been sent.
 type Ticket struct{ running *Statement }
@@ -33,24 +29,22 @@ const endRoom = 2048
 
 // moveRow is move for a row whose first packet has that size.
 func (w *walk) moveRow(size int) error {
-	if w.held == nil || w.overflow == EndSession || size+endRoom <= w.room && size < maxPayload {
+	if w.held == nil || w.overflow == EndSession {
+		return w.move()
+	}
+	if !w.held.Overflowed && size < maxPayload && w.admit(size+endRoom) == nil {
 		return w.move()
 	}
 	w.held.Overflowed = true
 	if w.overflow == DropRows {
-		unread, err := w.server.open()
-		if err != nil {
-			return err
-		}
-		return w.server.skip(unread)
+		return w.server.skip()
 	}
 	for _, message := range w.held.messages {
 		w.client.write(message, nil)
 	}
-	w.held.messages, w.held.rowsAt, w.room = nil, 0, math.MaxInt32
-	err := w.move()
-	w.room = endRoom
-	return err
+	w.held.messages, w.held.rowsAt = nil, 0
+	w.held.charge.Release(w.link.Memory())
+	return w.move()
 }
 
 // AcceptUpload relays the file of a LOAD DATA LOCAL, if the server asks for one. It leaves the rest of the reply unread.

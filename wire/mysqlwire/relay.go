@@ -1,7 +1,6 @@
 package mysqlwire
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -48,39 +47,6 @@ func (r *Relay) has(capability uint32) bool { return r.capabilities&capability !
 // Status returns the server's last status flags. An error carries none, and may have
 // ended or begun a transaction, so after one they are not known.
 func (r *Relay) Status() (flags uint16, known bool) { return r.status, r.statusKnown }
-
-// Next waits for the client's next command. Unless it is the caller's own, it lies in the connection's
-// buffer, and is valid only until a reply is awaited. A command longer than limit is dropped, with ErrTooLong.
-func (r *Relay) Next(limit int) (command []byte, own bool, err error) {
-	p, err := r.client.Peek(headerSize)
-	if err != nil {
-		return nil, false, err
-	}
-	size := payloadSize(p)
-	if size == 0 {
-		return nil, false, r.client.malformed()
-	}
-	if headerSize+size <= wire.Window && size <= limit {
-		if p, err = r.client.Peek(headerSize + size); err != nil {
-			return nil, false, err
-		}
-		r.client.seq = p[3] + 1
-		r.client.Discard(headerSize + size)
-		return p[headerSize : headerSize+size], false, nil
-	}
-	if p, err = r.client.Peek(headerSize + 1); err != nil {
-		return nil, false, err
-	}
-	kind := p[headerSize]
-	command, unread, err := r.client.read(limit)
-	if errors.Is(err, ErrTooLong) {
-		if err := r.client.skip(unread); err != nil {
-			return nil, false, err
-		}
-		command = []byte{kind}
-	}
-	return command, true, err
-}
 
 // Send starts a command, made of head and body, on the server's leg.
 func (r *Relay) Send(head, body []byte) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/fenceproxy/fenceproxy/internal/budget"
 )
 
 // An Error is an ERR packet.
@@ -94,11 +96,14 @@ type Reply struct {
 	OK  OK
 	// Overflowed is set if rows have been dropped or passed on, as HoldRows was asked to.
 	Overflowed bool
+	// Shortage is set if it was the link's budget that had no room for them, and not the limit.
+	Shortage error
 
 	messages        [][]byte // all before that end
 	rowsAt, columns int      // of the last result set
 	definitions     [][]byte // of a prepared statement's columns
 	hasOK           bool
+	charge          budget.Result
 }
 
 // Failure returns a reply that is just an error.
@@ -127,6 +132,7 @@ func (r *Relay) Deliver(reply *Reply) {
 	for _, message := range reply.messages {
 		r.client.write(message, nil)
 	}
+	reply.charge.Release(r.link.Memory())
 	switch ok := reply.OK; {
 	case reply.Err != nil:
 		r.Fail(reply.Err)

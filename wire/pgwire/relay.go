@@ -14,6 +14,8 @@ import (
 type Relay struct {
 	// OnParameter is told of each ParameterStatus.
 	OnParameter func(name, value string)
+	// OnReady, if not nil, is told of each ReadyForQuery after the login, before the client is.
+	OnReady func(Status)
 	// Watcher sees the errors of requests that have no watcher of their own.
 	Watcher Watcher
 	// HoldLimit bounds Request.Held.
@@ -31,6 +33,9 @@ type Relay struct {
 	extended  bool // an extended-protocol message, be it only a Flush, was sent since the last batch ended
 	skipping  bool
 	copying   *Request // the latest that MayCopy
+
+	loan     loan
+	consumed int // of the client's message, by a Take that failed
 
 	loggedIn bool
 	waiting  bool // the client's task waits for replies
@@ -68,7 +73,15 @@ func (r *Relay) Skipping() bool { return r.skipping }
 func (r *Relay) Skip() { r.skipping, r.open = true, true }
 
 // Next waits for the client's next message, and leaves all of it unread.
-func (r *Relay) Next() (Header, error) { return peekHeader(r.client) }
+// It waits too while the server owes so many replies that the client cannot be reading them.
+func (r *Relay) Next() (Header, error) {
+	h, err := peekHeader(r.client)
+	if err != nil {
+		return h, err
+	}
+	r.loan.inHand = true
+	return h, r.awaitRoom(h.Type)
+}
 
 // Peek returns the body of the next message, or as much of it as one buffer holds.
 // It is valid until the message is consumed.
@@ -81,15 +94,6 @@ func (r *Relay) Peek(h Header) ([]byte, error) {
 	return p[headerSize:n], nil
 }
 
-// Take consumes the next message, and returns its body for the caller to keep.
-func (r *Relay) Take(h Header) ([]byte, error) {
-	r.client.Discard(headerSize)
-	return r.client.AppendN(nil, h.Size)
-}
-
-// Drop consumes the next message.
-func (r *Relay) Drop(h Header) error { return r.client.CopyN(io.Discard, headerSize+h.Size) }
-
 // Forward streams the next message to the server. request may be nil.
 func (r *Relay) Forward(h Header, request *Request) error {
 	if h.Type == Sync && r.copying != nil {
@@ -99,7 +103,7 @@ func (r *Relay) Forward(h Header, request *Request) error {
 			return r.Drop(h)
 		}
 	}
-	if !r.expect(h.Type, request) {
+	if !r.expect(h, request) {
 		return r.Drop(h)
 	}
 	return r.client.CopyN(r.server, headerSize+h.Size)
@@ -120,7 +124,7 @@ type Writer interface {
 
 // Start sends a header, and returns where to write exactly that much body.
 func (r *Relay) Start(h Header, request *Request) Writer {
-	if !r.expect(h.Type, request) {
+	if !r.expect(h, request) {
 		return io.Discard.(Writer)
 	}
 	r.server.Write(appendHeader(r.header[:0], h.Type, h.Size))
@@ -134,7 +138,8 @@ func (r *Relay) Send(t Type, body []byte, request *Request) error {
 }
 
 // expect notes what the server will owe for a message, and reports whether to send it.
-func (r *Relay) expect(t Type, request *Request) bool {
+func (r *Relay) expect(h Header, request *Request) bool {
+	t := h.Type
 	if r.skipping && t != Sync && t != Terminate {
 		request.fail(nil)
 		return false
@@ -162,7 +167,7 @@ func (r *Relay) expect(t Type, request *Request) bool {
 	default:
 		return true
 	}
-	r.owed.push(expectation{sent: t, request: request})
+	r.owed.push(expectation{sent: t, request: request, weight: weigh(h, request)})
 	if request != nil {
 		if request.pending++; request.MayCopy {
 			r.copying = request
@@ -234,14 +239,21 @@ func (r *Relay) wait(done func() bool) (err error) {
 	var probeAt time.Time
 	r.waiting = true
 	for err == nil && !done() {
-		if r.unflushed && !r.inCopy() {
-			r.unflushed = false
-			_, err = r.server.Write(appendHeader(r.header[:0], Flush, 0))
+		if r.needsFlush() {
+			err = r.sendFlush()
 			continue
 		}
 		probeAt, err = r.watchClient(probeAt)
 	}
 	r.waiting = false
+	return err
+}
+
+func (r *Relay) needsFlush() bool { return r.unflushed && !r.inCopy() }
+
+func (r *Relay) sendFlush() error {
+	r.unflushed = false
+	_, err := r.server.Write(appendHeader(r.header[:0], Flush, 0))
 	return err
 }
 

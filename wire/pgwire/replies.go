@@ -72,6 +72,7 @@ func (r *Relay) settle() expectation {
 			r.copying = nil
 		}
 	}
+	r.repay()
 	return e
 }
 
@@ -116,6 +117,9 @@ func (r *Relay) ready(h Header, owed expectation) error {
 		return err
 	}
 	r.status = Status(p[headerSize])
+	if r.OnReady != nil {
+		r.OnReady(r.status)
+	}
 	if owed.request == nil || !owed.request.OwnReady {
 		err = r.tell(p[:headerSize+1])
 	}
@@ -157,11 +161,7 @@ func (r *Relay) result(h Header, request *Request) (err error) {
 	case request.Audience == ToClient:
 		return r.pass(h)
 	case request.Audience == ToHold:
-		if request.Overflowed = request.Overflowed || len(request.Held)+h.Size > r.HoldLimit; request.Overflowed {
-			return r.drop(h)
-		}
-		request.Held, err = r.server.AppendN(request.Held, headerSize+h.Size)
-		return err
+		return r.hold(h, request)
 	case h.Type == dataRow || h.Type == parameterDescription || h.Type == rowDescription:
 		return r.collect(h, request)
 	}

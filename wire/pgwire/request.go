@@ -3,6 +3,8 @@ package pgwire
 import (
 	"bytes"
 	"strconv"
+
+	"github.com/fenceproxy/fenceproxy/internal/budget"
 )
 
 // A Request says how to treat the replies to one or more messages, and collects
@@ -28,6 +30,8 @@ type Request struct {
 	// Tag and Held are whole messages. Overflowed is set if Held lost some, for want of room.
 	Tag, Held  []byte
 	Overflowed bool
+	// Shortage is set if it was the link's budget that had no room, and not HoldLimit.
+	Shortage error
 	// Rows, Types and Columns are the results, the parameter types and the names
 	// and types of the result columns, of a request that is the proxy's own.
 	Rows    [][]string
@@ -37,6 +41,7 @@ type Request struct {
 	pending              int // messages with replies to come
 	completed            int // command tags seen
 	copyStarts, copyEnds int
+	charge               budget.Result // for Held
 	trailersRun          int
 	ending               []byte // the reply that ended a statement whose trailer is running
 }
@@ -104,8 +109,9 @@ func (q *Request) fail(err *Notice) {
 
 // An expectation is a message whose replies have not all come.
 type expectation struct {
-	sent    Type
 	request *Request
+	weight  uint32 // towards maxBacklog
+	sent    Type
 	barrier bool // nobody gets its reply, unless that is an error
 }
 
@@ -131,9 +137,14 @@ func (t Type) endedBy(reply Type) bool {
 
 // A queue is first in, first out, and reuses its memory.
 type queue struct {
-	items []expectation
-	head  int
+	items  []expectation
+	head   int
+	weight int // of all items
+	popped uint64
 }
+
+// pushed counts the expectations that have ever entered the queue.
+func (q *queue) pushed() uint64 { return q.popped + uint64(len(q.items)-q.head) }
 
 func (q *queue) empty() bool { return q.head == len(q.items) }
 
@@ -160,11 +171,14 @@ func (q *queue) push(e expectation) {
 		q.items, q.head = q.items[:n], 0
 	}
 	q.items = append(q.items, e)
+	q.weight += int(e.weight)
 }
 
 func (q *queue) pop() expectation {
 	e := q.items[q.head]
 	q.items[q.head] = expectation{}
+	q.weight -= int(e.weight)
+	q.popped++
 	if q.head++; q.empty() {
 		if q.items, q.head = q.items[:0], 0; cap(q.items) > 256 {
 			q.items = nil

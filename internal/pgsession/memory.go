@@ -1,0 +1,44 @@
+package pgsession
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/fenceproxy/fenceproxy/internal/budget"
+	"github.com/fenceproxy/fenceproxy/rewrite"
+	"github.com/fenceproxy/fenceproxy/wire/pgwire"
+)
+
+// outOfMemory returns the rejection for a shortage of limits.memory. For any other error it returns nil.
+func outOfMemory(err error) *rewrite.Rejection {
+	shortage, ok := errors.AsType[*budget.Shortage](err)
+	if !ok {
+		return nil
+	}
+	return &rewrite.Rejection{Cause: rewrite.Limit, Why: shortage.Error()}
+}
+
+// rejectIfShort rejects a message whose handling failed because there was no memory to read it into.
+func (c *conn) rejectIfShort(h pgwire.Header, err error) error {
+	if why := outOfMemory(err); why != nil {
+		return c.rejectMessage(h, why)
+	}
+	return err
+}
+
+// noRoomToRemember says why another prepared statement of that size cannot be remembered, or is nil.
+func (c *conn) noRoomToRemember(size int) *rewrite.Rejection {
+	if why := c.statements.full(size, &c.policy.Limits); why != nil {
+		return why
+	}
+	return outOfMemory(c.link.Memory().RoomToKeep(c.statements.bytes + size))
+}
+
+// overflow says why a request's results could not all be held.
+func (c *conn) overflow(request *pgwire.Request) *rewrite.Rejection {
+	if why := outOfMemory(request.Shortage); why != nil {
+		return why
+	}
+	return &rewrite.Rejection{Cause: rewrite.Limit, Why: fmt.Sprintf(
+		`results that wait for a verdict outgrew limits.statement_size (%d bytes); strategy = "inline" streams them`, c.relay.HoldLimit)}
+}
