@@ -169,7 +169,7 @@ func (s *Session) keys(r *relation) (map[string]*pgrewrite.Key, error) {
 		key := keys[row[keyOID]]
 		if key == nil {
 			key = &pgrewrite.Key{
-				Name: row[keyName], Predicate: row[keyPredicate],
+				OID: row[keyOID], Name: row[keyName], Predicate: row[keyPredicate],
 				NullsEqual: row[keyNullsEqual] == "t", Exclusion: row[keyIsExclusion] == "t",
 			}
 			keys[row[keyOID]], r.Keys = key, append(r.Keys, key)

@@ -74,6 +74,7 @@ type Field struct {
 
 // A Key is a unique index or an exclusion constraint.
 type Key struct {
+	OID        string // of its index
 	Name       string
 	Parts      []KeyPart
 	Predicate  string
