@@ -59,6 +59,16 @@ func newMetrics(version string) *metrics {
 	return m
 }
 
+// watchMemory adds the gauges for limits.memory. They are read at each scrape.
+func (m *metrics) watchMemory(used, limit func() int) {
+	gauge := func(name, help string, bytes func() int) {
+		opts := prometheus.GaugeOpts{Name: name, Help: help}
+		m.registry.MustRegister(prometheus.NewGaugeFunc(opts, func() float64 { return float64(bytes()) }))
+	}
+	gauge("fenceproxy_memory_used_bytes", "What statements and held results have taken of limits.memory.", used)
+	gauge("fenceproxy_memory_limit_bytes", "The value of limits.memory.", limit)
+}
+
 func (m *metrics) of(protocol policy.Protocol) protocolMetrics {
 	name := string(protocol)
 	return protocolMetrics{

@@ -74,6 +74,7 @@ func Start(opts Options) (*Proxy, error) {
 	p := &Proxy{load: opts.Load, metrics: newMetrics(opts.Version), draining: make(chan struct{})}
 	p.policy.Store(pol)
 	p.memory = budget.New(pol.Limits.Memory)
+	p.metrics.watchMemory(p.memory.Used, func() int { return p.policy.Load().Limits.Memory })
 	p.logQueue = &logQueue{
 		out:        opts.Log,
 		lostTotal:  p.metrics.lostLines,
