@@ -5,7 +5,6 @@ package explain
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/dbconn"
@@ -87,35 +86,6 @@ func (s *Statement) sayOutcome(outcome rewrite.Outcome, b *rewrite.Binding) {
 	}
 }
 
-func (s *Statement) sayTable(name policy.TableName, d *rewrite.Decision) {
-	rule := &d.Rule
-	s.say("table", "%s", name)
-	if rule.Entry == "" {
-		s.say("rule", "[fence], since no [[table]] matches; mode = %q", rule.Mode)
-	} else {
-		s.say("rule", "[[table]] %q, the first that matches; mode = %q", rule.Entry, rule.Mode)
-	}
-	if !d.Fenced() {
-		if rule.Mode != policy.Off {
-			s.say("fence", "none: it shows no column named %s", strings.Join(rule.TenantColumns, " or "))
-		}
-		return
-	}
-	if d.System {
-		s.say("fence", `no tenant test, since the login has scope = "system"`)
-	} else {
-		s.say("fence", "the stored row's %s must equal the written row's", strings.Join(d.Tenant, " and "))
-	}
-	for _, condition := range d.Visible {
-		s.say("visible", "%s", condition)
-	}
-	kept := slices.Concat(d.Tenant, rule.InsertOnly)
-	if !rule.OwnInsertOnly {
-		kept = append(kept, "any auto-numbered column")
-	}
-	s.say("keeps", "%s", strings.Join(kept, ", "))
-}
-
 var actions = map[rewrite.Action]string{
 	rewrite.Unfenced:     "it runs as sent",
 	rewrite.Inlined:      "a guard in the statement fails it at a row out of reach",
@@ -128,7 +98,11 @@ var actions = map[rewrite.Action]string{
 }
 
 func (s *Statement) sayAction(action rewrite.Action, why *rewrite.Rejection) {
-	s.say("action", "%s: %s", action, actions[action])
+	meaning := actions[action]
+	if action == rewrite.Inlined && len(s.Text) == 1 {
+		meaning = "it needs no guard, and runs as sent"
+	}
+	s.say("action", "%s: %s", action, meaning)
 	if action == rewrite.Rejected {
 		s.Rejected = true
 	}

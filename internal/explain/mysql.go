@@ -107,10 +107,11 @@ func (e *mysql) explain() error {
 		s.sayNoUpsert(e.st.Kind == mysqlrewrite.Routine)
 		return nil
 	}
-	s.sayAction(plan.Action, plan.Rejection)
+	var binding *rewrite.Binding
 	if plan.Target != nil {
-		s.sayStrategy(plan.Action, &plan.Target.Decision.Rule)
+		binding = plan.Target.Binding()
 	}
+	s.sayOutcome(rewrite.Outcome{Action: plan.Action, Rejection: plan.Rejection}, binding)
 	if steps := mysqlSteps[plan.Method]; steps != "" {
 		s.say("steps", "%s", steps)
 	}
@@ -131,7 +132,7 @@ func (e *mysql) Target(ref mysqlrewrite.Reference) (*mysqlrewrite.Target, error)
 		return nil, fmt.Errorf("%w: %w", noSuchTable(name), err)
 	}
 	target := mysqlrewrite.NewTarget(table, ref.Settings(), e.Policy, role)
-	e.out.sayTable(name, &target.Decision)
+	e.out.sayBinding(target.Binding())
 	return target, nil
 }
 

@@ -95,7 +95,7 @@ func (e *postgres) target(s *Statement, st *pglex.Statement, name policy.TableNa
 	if target.Table == nil {
 		return nil, noSuchTable(name)
 	}
-	s.sayTable(target.Stored, &target.Decision)
+	s.sayBinding(target.Binding())
 	return target, nil
 }
 
@@ -114,7 +114,7 @@ func (e *postgres) guessTarget(s *Statement, st *pglex.Statement, name policy.Ta
 		}
 	}
 	target := pgrewrite.NewTarget(name, table, e.Policy, e.Login, st.Mode)
-	s.sayTable(stored, &target.Decision)
+	s.sayBinding(target.Binding())
 	s.sayGuess(g)
 	return target
 }
