@@ -50,6 +50,7 @@ type Conn struct {
 	in      *[Window]byte // unread bytes are in[r:w]
 	r, w    int
 	readErr error
+	hasRead bool // in this turn
 
 	out      backlog
 	writeErr error
@@ -105,7 +106,7 @@ func (c *Conn) HungUp() bool { return c.readErr != nil || c.sock.ended() }
 
 // fill reads once, and reports whether that brought bytes or an error.
 func (c *Conn) fill() bool {
-	if c.tls == nil && !c.sock.readable() || !c.link.spend() {
+	if c.tls == nil && !c.sock.readable() || !c.mayRead() {
 		c.releaseInput()
 		return false
 	}
@@ -127,6 +128,16 @@ func (c *Conn) fill() bool {
 	}
 	c.releaseInput()
 	return n > 0 || c.readErr != nil
+}
+
+// mayRead allows each leg one read in a turn, so that neither direction starves, and more while the turn is young.
+func (c *Conn) mayRead() bool {
+	if c.hasRead && c.link.running && c.link.hasHadItsTurn() {
+		c.link.putOff = true
+		return false
+	}
+	c.hasRead = true
+	return true
 }
 
 func (c *Conn) releaseInput() {
@@ -197,6 +208,8 @@ func write[T string | []byte](c *Conn, p T) (int, error) {
 		if err := c.Flush(); err != nil {
 			return done, err
 		}
+		// A peer that keeps up never makes Flush wait. The last words of a link that is ending still go out.
+		_ = c.link.Yield()
 	}
 	return done, c.writeErr
 }

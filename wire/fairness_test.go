@@ -1,9 +1,13 @@
 package wire
 
 import (
+	"crypto/tls"
+	"errors"
+	"io"
 	"runtime"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // bystanders returns enough relaying links for one of them to share a thread with r.
@@ -36,4 +40,98 @@ func TestALoopThatYieldsLetsOtherLinksRun(t *testing.T) {
 		stop.Store(true)
 		must(t, await(t, done))
 	})
+}
+
+// The link's own clock ends its turn, so the bystanders need only get through at all.
+func TestABusyLinkLetsOtherLinksRun(t *testing.T) {
+	for name, work := range map[string]func(r *rig) error{
+		"reading": func(r *rig) error {
+			p, err := r.Client.Peek(1)
+			r.Client.Discard(min(len(p), 4<<10))
+			time.Sleep(time.Millisecond) // It stands for work that is slower than the peer.
+			return err
+		},
+		"writing": func(r *rig) error {
+			_, err := r.Client.Write(make([]byte, 2*Window))
+			time.Sleep(time.Millisecond)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			everySetup(t, func(t *testing.T, r *rig) {
+				go func() { _, _ = io.Copy(io.Discard, r.app) }()
+				go func() {
+					for err := error(nil); err == nil; {
+						_, err = r.app.Write(make([]byte, Window))
+					}
+				}()
+				var rounds atomic.Int64
+				var stop atomic.Bool
+				defer stop.Store(true)
+				r.start(t, func() (err error) {
+					for !stop.Load() && err == nil {
+						err = work(r)
+						rounds.Add(1)
+					}
+					return err
+				})
+				for _, other := range r.bystanders(t) {
+					for range 3 {
+						send(t, other.app, "meanwhile")
+						expect(t, other.db, "meanwhile")
+					}
+				}
+				if rounds.Load() == 0 {
+					t.Error("the busy link did not run")
+				}
+			})
+		})
+	}
+}
+
+func TestAGateLetsInOnlyItsShare(t *testing.T) {
+	g := make(gate, 2)
+	started := time.Now()
+	g.enter()
+	g.enter()
+	leave := g.enter()
+	if waited := time.Since(started); waited < longestPass {
+		t.Errorf("a third got in after %v", waited)
+	}
+	leave()
+}
+
+func TestWorkThatOutlastsItsPassFreesOneSlotOnly(t *testing.T) {
+	g := make(gate, 1)
+	leaveLate := g.enter()
+	g <- struct{}{} // It gets in when the first pass expires, and has no expiry itself.
+	leaveLate()
+	if len(g) != 1 {
+		t.Error("the late leaver freed another's slot")
+	}
+}
+
+func TestAHandshakeComputesInsideTheGateAndWaitsOutside(t *testing.T) {
+	r := setups[0].rig(t, setups[0].driver(t))
+	serverConfig, clientConfig := tlsConfigs()
+	serverConfig, clientConfig = serverConfig.Clone(), clientConfig.Clone()
+	var signing, waiting int
+	var signedAt time.Time
+	serverConfig.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		signing, signedAt = len(loginGate()), time.Now()
+		return nil, nil
+	}
+	clientConfig.VerifyConnection = func(tls.ConnectionState) error {
+		for len(loginGate()) > 0 {
+			runtime.Gosched()
+		}
+		waiting++
+		return nil
+	}
+	started := time.Now()
+	done := async(tls.Client(r.app, clientConfig).Handshake)
+	must(t, errors.Join(r.Client.StartTLS(serverConfig), await(t, done)))
+	if signing == 0 && signedAt.Sub(started) < longestPass || waiting != 1 || len(loginGate()) != 0 {
+		t.Errorf("%d slots were taken while it computed, and %d afterwards", signing, len(loginGate()))
+	}
 }

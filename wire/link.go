@@ -25,9 +25,7 @@ import (
 )
 
 const (
-	// readsPerTurn keeps a link that streams from starving the others on its thread.
-	readsPerTurn = 32
-	// workPerTurn is how long a task that calls Yield keeps its thread.
+	// workPerTurn keeps a busy link from starving the others on its thread.
 	workPerTurn = time.Millisecond
 	// linger is how long the last words of a link may take to go out.
 	linger = 5 * time.Second
@@ -51,9 +49,8 @@ type Link struct {
 	alive    int // tasks that have not returned
 	woken    bool
 	cutOff   bool      // aborted or expired when this turn began
-	reads    int       // left in this turn; negative once a read was put off
-	busyFrom time.Time // of this turn's first Yield
-	yielded  bool      // a task waits for the next turn
+	busyFrom time.Time // when this turn first looked at the clock
+	putOff   bool      // a read or a Yield waits for the next turn
 	err      error
 	deadline time.Time
 	timer    *time.Timer
@@ -125,6 +122,17 @@ func (l *Link) SetDeadline(t time.Time) {
 	if !t.IsZero() {
 		l.timer = time.AfterFunc(time.Until(t), func() { l.signal(&l.expired) })
 	}
+}
+
+// overdue returns the error that a wait before Run would end in at once, if any.
+func (l *Link) overdue() error {
+	switch {
+	case l.aborted.Load():
+		return ErrAborted
+	case !l.deadline.IsZero() && time.Now().After(l.deadline):
+		return os.ErrDeadlineExceeded
+	}
+	return nil
 }
 
 // Drain makes Draining true, and wakes the tasks to see it.
@@ -237,24 +245,47 @@ func (l *Link) Wake() { l.woken = true }
 // one reading of the clock, so a long loop can call it on every pass. The link's other tasks may
 // run meanwhile. It fails once the link is ending.
 func (l *Link) Yield() error {
-	if l.busyFrom.IsZero() {
-		l.busyFrom = time.Now()
-	} else if l.running && time.Since(l.busyFrom) >= workPerTurn {
-		l.yielded = true
-	}
-	for l.yielded && l.err == nil {
-		l.current.yield(struct{}{})
+	if l.running && l.hasHadItsTurn() {
+		l.putOff = true
+		for l.putOff && l.err == nil {
+			l.current.yield(struct{}{})
+		}
 	}
 	return l.err
 }
 
+// hasHadItsTurn counts from its first call in a turn, so a turn with one message reads no clock.
+func (l *Link) hasHadItsTurn() bool {
+	if l.busyFrom.IsZero() {
+		l.busyFrom = time.Now()
+		return false
+	}
+	return time.Since(l.busyFrom) >= workPerTurn
+}
+
 // Offload runs work on a goroutine of its own, so that other links are not kept
 // waiting for it. The link's other tasks go on, so work must not share state with them.
-func (l *Link) Offload(work func()) {
+// Only so much work runs at once, so it may have to wait its turn.
+func (l *Link) Offload(work func()) { l.offload(statementGate(), work) }
+
+// OffloadLogin is Offload for the cryptography of a login. It may be called before Run too.
+func (l *Link) OffloadLogin(work func()) {
+	if l.running {
+		l.offload(loginGate(), work)
+		return
+	}
+	leave := loginGate().enter()
+	defer leave()
+	work()
+}
+
+func (l *Link) offload(g gate, work func()) {
 	var finished atomic.Bool
 	var failure error
 	go func() {
+		leave := g.enter()
 		failure = protect(func() error { work(); return nil })
+		leave()
 		l.signal(&finished)
 	}()
 	for !finished.Load() {
@@ -263,12 +294,6 @@ func (l *Link) Offload(work func()) {
 	if p, ok := errors.AsType[*PanicError](failure); ok {
 		panic(p.Value + "\n" + string(p.Stack))
 	}
-}
-
-// spend reports whether the link may read again in this turn.
-func (l *Link) spend() bool {
-	l.reads--
-	return l.reads >= 0 || !l.running
 }
 
 // flush sends what it can on both legs, and reports whether nothing is left.
@@ -298,7 +323,8 @@ const (
 // beginTurn runs every task until none can go on. What they write stays queued,
 // unless a buffer fills, so that a driver can send for many links at once.
 func (l *Link) beginTurn() {
-	l.reads, l.busyFrom, l.yielded = readsPerTurn, time.Time{}, false
+	l.busyFrom, l.putOff = time.Time{}, false
+	l.Client.hasRead, l.Server.hasRead = false, false
 	l.cutOff = l.aborted.Load() || l.expired.Load()
 	if l.cutOff && l.err == nil {
 		l.err = os.ErrDeadlineExceeded
@@ -333,7 +359,7 @@ func (l *Link) endTurn() progress {
 		l.resumeTasks()
 	}
 	switch {
-	case l.alive > 0 && (l.reads < 0 || l.yielded):
+	case l.alive > 0 && l.putOff:
 		return runnable
 	case l.alive > 0:
 		return waiting

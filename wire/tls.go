@@ -24,7 +24,7 @@ func (c *Conn) StartTLS(config *tls.Config) error {
 	} else {
 		layer.conn = tls.Client(layer, config)
 	}
-	if err := layer.conn.Handshake(); err != nil {
+	if err := layer.handshake(); err != nil {
 		return &Error{c.side, fmt.Errorf("TLS handshake: %w", err)}
 	}
 	c.tls = layer
@@ -40,6 +40,33 @@ type tlsLayer struct {
 	conn     *tls.Conn
 	early    []byte
 	sealed   backlog
+	// leaveGate frees the handshake's slot. It is nil after the handshake.
+	leaveGate func()
+}
+
+// handshake holds a slot of the login gate, except while it waits for the peer.
+func (t *tlsLayer) handshake() error {
+	t.leaveGate = loginGate().enter()
+	defer func() {
+		t.leaveGate()
+		t.leaveGate = nil
+	}()
+	return t.conn.Handshake()
+}
+
+// readHandshake blocks outside the gate. A login that has run out of time at the gate is spared its signature.
+func (t *tlsLayer) readHandshake(p []byte) (int, error) {
+	t.leaveGate()
+	t.leaveGate = func() {}
+	n, err := t.leg.sock.read(p)
+	if err != nil {
+		return n, err
+	}
+	t.leaveGate = loginGate().enter()
+	if err := t.leg.link.overdue(); err != nil {
+		return 0, err
+	}
+	return n, nil
 }
 
 func (t *tlsLayer) Read(p []byte) (int, error) {
@@ -47,6 +74,9 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 		n := copy(p, t.early)
 		t.early = t.early[n:]
 		return n, nil
+	}
+	if t.leaveGate != nil {
+		return t.readHandshake(p)
 	}
 	if !t.leg.sock.readable() {
 		return 0, errWouldBlock

@@ -39,11 +39,10 @@ type exchange struct {
 	who      Identity
 	password bool // the client's last answer held a secret
 	switched bool
-	heavy    func(work func())
 }
 
-func (r *Relay) authenticate(who Identity, heavy func(work func())) error {
-	x := exchange{Relay: r, who: who, password: holdsSecret(who.proof), heavy: heavy}
+func (r *Relay) authenticate(who Identity) error {
+	x := exchange{Relay: r, who: who, password: holdsSecret(who.proof)}
 	x.who.proof = nil
 	for {
 		message, err := r.readLogin(&r.server)
@@ -156,7 +155,7 @@ var proxyKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.Gene
 func (x *exchange) unseal() (password []byte, err error) {
 	var key *rsa.PrivateKey
 	var public []byte
-	x.heavy(func() {
+	x.link.OffloadLogin(func() {
 		if key, err = proxyKey(); err == nil {
 			public, err = x509.MarshalPKIXPublicKey(&key.PublicKey)
 		}
@@ -168,7 +167,7 @@ func (x *exchange) unseal() (password []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	x.heavy(func() { password, err = rsa.DecryptOAEP(sha1.New(), nil, key, sealed, nil) })
+	x.link.OffloadLogin(func() { password, err = rsa.DecryptOAEP(sha1.New(), nil, key, sealed, nil) })
 	if err != nil || len(x.nonce) == 0 {
 		return nil, x.deny(mysql.ER_ACCESS_DENIED_ERROR, "28000", "the password is not sealed with the key that the proxy sent")
 	}
@@ -198,7 +197,8 @@ func (x *exchange) seal(password []byte, keyRequest byte) ([]byte, error) {
 	for i := range password {
 		password[i] ^= x.nonce[i%len(x.nonce)]
 	}
-	sealed, err := rsa.EncryptOAEP(sha1.New(), rand.Reader, key, password, nil)
+	var sealed []byte
+	x.link.OffloadLogin(func() { sealed, err = rsa.EncryptOAEP(sha1.New(), rand.Reader, key, password, nil) })
 	if err != nil {
 		return nil, x.deny(mysql.ER_ACCESS_DENIED_ERROR, "28000", "the password is too long for the server's RSA key: set upstream_tls")
 	}

@@ -90,7 +90,7 @@ func (r *Relay) Login(options Options) error {
 		}
 	}
 	r.server.write(response, nil)
-	return r.blame(r.authenticate(who, func(work func()) { work() }))
+	return r.blame(r.authenticate(who))
 }
 
 func (r *Relay) greet() (*greeting, error) {
@@ -164,5 +164,5 @@ func (r *Relay) ChangeUser(command []byte) error {
 		return r.deny(mysql.ER_HANDSHAKE_ERROR, "08S01", "malformed COM_CHANGE_USER")
 	}
 	r.Send(command, nil)
-	return r.authenticate(who, r.link.Offload)
+	return r.authenticate(who)
 }

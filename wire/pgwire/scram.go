@@ -58,7 +58,7 @@ func (r *Relay) loginOnBehalf() error {
 			return violation("the server broke off the SCRAM exchange")
 		}
 		var reply string
-		r.link.Offload(func() { reply, err = conversation.Step(string(message[headerSize+4:])) })
+		r.link.OffloadLogin(func() { reply, err = conversation.Step(string(message[headerSize+4:])) })
 		if err != nil {
 			return &wire.Error{Side: wire.Server, Err: fmt.Errorf("SCRAM: %w", err)}
 		}
