@@ -13,7 +13,7 @@ export CGO_CFLAGS := -O2 -g -DHAVE_STRCHRNUL $(CGO_CFLAGS)
 endif
 endif
 
-.PHONY: fenceproxy test test-orms test-drivers test-install lint fuzz demo bench dist clean
+.PHONY: fenceproxy test test-versions test-cluster test-orms test-drivers test-install lint fuzz demo bench dist clean
 
 fenceproxy:
 	$(GO) build -o $@ ./cmd/fenceproxy
@@ -21,6 +21,14 @@ fenceproxy:
 # Tests find or install their servers, and start them on free loopback ports.
 test:
 	$(GO) test -race -timeout 12m ./...
+
+# The case files on every major version that the testbed can install, two servers at a time. It needs micromamba.
+test-versions:
+	CI=1 TESTBED_FLAVORS=all $(GO) test -count 1 -timeout 60m -p 1 -parallel 2 ./integration/postgres ./integration/mysql -run TestCases
+
+# Tenants race over two Galera nodes. With FENCEPROXY_CITUS set to a coordinator's URL, Citus is tested too.
+test-cluster:
+	$(GO) test -count 1 -timeout 20m -v ./integration/cluster -galera
 
 # Real ORMs, unchanged, against another tenant's row. It installs them, and needs micromamba.
 test-orms:

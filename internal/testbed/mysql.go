@@ -49,7 +49,9 @@ func (s *Server) mysqlCommand() (*exec.Cmd, error) {
 		"max-connections=300", "max-allowed-packet=256M", "local-infile=ON",
 	}
 	cmd := s.mysqld(slices.Concat(settings, s.mysqlReleaseSettings(), s.opts.Settings))
-	return cmd, writeFile(s.path("init.sql"), fmt.Sprintf(`DROP USER IF EXISTS 'root'@'localhost';
+	// Each node of a cluster creates its own login, before it can replicate anything.
+	return cmd, writeFile(s.path("init.sql"), fmt.Sprintf(`SET sql_log_bin = OFF /*M! , wsrep_on = OFF */;
+DROP USER IF EXISTS 'root'@'localhost';
 CREATE USER IF NOT EXISTS '%[1]s'@'%%' IDENTIFIED BY '%[2]s';
 GRANT ALL ON *.* TO '%[1]s'@'%%' WITH GRANT OPTION;
 `, User, Password))

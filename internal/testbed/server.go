@@ -27,6 +27,8 @@ type Options struct {
 	Settings []string
 	// HBA lines go ahead of the ones that ask everyone for a SCRAM password. PostgreSQL only.
 	HBA []string
+	// MemoryLimit caps the bytes of data that each of the server's processes may map. Zero is no cap.
+	MemoryLimit int64
 }
 
 // A Server is a running database server with no fsync. It offers TLS, and does not require it.
@@ -73,15 +75,10 @@ func (s *Server) setUp() error {
 	if err := errors.Join(handOver(s.Certs.Key), s.createData()); err != nil {
 		return err
 	}
-	for range 3 { // another process may take the port before the server does
-		if s.Addr, err = FreeAddr(); err != nil {
-			return err
-		}
-		if err = s.Restart(); err == nil || !strings.Contains(err.Error(), "already in use") {
-			break
-		}
+	if s.Addr, err = FreeAddr(); err != nil {
+		return err
 	}
-	return err
+	return s.Restart()
 }
 
 // readRelease asks the server's program for its version, which its settings depend on.
@@ -107,10 +104,20 @@ func (s *Server) Restart() error {
 	if err != nil {
 		return err
 	}
+	if s.opts.MemoryLimit > 0 {
+		cmd = withMemoryLimit(cmd, s.opts.MemoryLimit)
+	}
 	if s.process, err = s.sandbox.Start(Unprivileged(cmd), crash); err != nil {
 		return err
 	}
 	return s.process.Await(func() error { return s.Exec("", "SELECT 1") })
+}
+
+func withMemoryLimit(cmd *exec.Cmd, bytes int64) *exec.Cmd {
+	script := fmt.Sprintf(`ulimit -d %d && exec "$@"`, bytes/1024)
+	limited := exec.Command("sh", append([]string{"-c", script, "sh"}, cmd.Args...)...)
+	limited.Env = cmd.Env
+	return limited
 }
 
 // Kill crashes the server. What it had acknowledged is there after Restart.
@@ -205,13 +212,4 @@ func (s *Server) createData() error {
 		return err
 	}
 	return run(exec.Command("cp", "-pR", filepath.Join(template, "data"), s.path("data")))
-}
-
-// FreeAddr returns a loopback address that nothing listened on a moment ago.
-func FreeAddr() (string, error) {
-	probe, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return probe.Addr().String(), probe.Close()
 }
