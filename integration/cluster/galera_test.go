@@ -54,21 +54,35 @@ func (g *galera) reset(t *testing.T) {
 }
 
 // direct returns a pool to each node.
-func (g *galera) direct(t *testing.T) (pools [2]*sql.DB) {
+func (g *galera) direct(t *testing.T, how way) (pools [2]*sql.DB) {
 	for i, node := range g.nodes {
-		pools[i] = node.Open(t, node.Addr, g.database)
-		pools[i].SetMaxIdleConns(tenants)
+		pools[i] = g.open(t, node.Addr, how)
 	}
 	return pools
 }
 
 // proxied returns a pool to each node, through a proxy of its own.
-func (g *galera) proxied(t *testing.T, strategy string) (pools [2]*sql.DB) {
+func (g *galera) proxied(t *testing.T, how way, strategy string) (pools [2]*sql.DB) {
 	for i, node := range g.nodes {
-		pools[i] = node.Open(t, startProxy(t, node.Listener(), "strategy", strategy).Addr, g.database)
-		pools[i].SetMaxIdleConns(tenants)
+		pools[i] = g.open(t, startProxy(t, node.Listener(), "strategy", strategy).Addr, how)
 	}
 	return pools
+}
+
+// A way is how the driver sends a statement that has parameters.
+type way string
+
+const (
+	text     way = "text"
+	prepared way = "prepared"
+)
+
+func (g *galera) open(t *testing.T, addr string, how way) *sql.DB {
+	pool, err := sql.Open("mysql", fmt.Sprint(g.nodes[0].DSN(addr, g.database), "&interpolateParams=", how == text))
+	check(t, err)
+	t.Cleanup(func() { _ = pool.Close() })
+	pool.SetMaxIdleConns(tenants)
+	return pool
 }
 
 // serverCode returns 0 for nil, and for an error that has no code.
@@ -95,6 +109,7 @@ type race struct {
 	landed, landedAfterKill       atomic.Int64
 	refused, conflicts, failovers atomic.Int64
 	harmed                        atomic.Int64
+	firstHarm                     sync.Once
 }
 
 func (r *race) run() {
@@ -156,6 +171,10 @@ func (r *race) round(pool *sql.DB, tenant string, round int, random *rand.Rand) 
 		return err
 	}
 	if own == 0 || overwritten > 0 {
+		r.firstHarm.Do(func() {
+			r.t.Logf("%s wrote (%d, %s) in round %d, and then found %d such rows of its own, and %d overwritten rows",
+				tenant, id, slug, round, own, overwritten)
+		})
 		r.harmed.Add(1)
 	}
 	return nil
@@ -180,7 +199,7 @@ func TestGaleraTenantsRace(t *testing.T) {
 	for _, form := range forms {
 		t.Run(form.name+"/direct", func(t *testing.T) {
 			g.reset(t)
-			r := &race{t: t, pools: g.direct(t), forms: []string{form.sql}, rounds: rounds}
+			r := &race{t: t, pools: g.direct(t, text), forms: []string{form.sql}, rounds: rounds}
 			r.run()
 			t.Log(r)
 			if r.harmed.Load() == 0 {
@@ -188,12 +207,14 @@ func TestGaleraTenantsRace(t *testing.T) {
 			}
 		})
 		for _, strategy := range strategies {
-			t.Run(form.name+"/"+strategy, func(t *testing.T) {
-				g.reset(t)
-				r := &race{t: t, pools: g.proxied(t, strategy), forms: []string{form.sql}, rounds: rounds}
-				r.run()
-				r.mustHold()
-			})
+			for _, how := range []way{text, prepared} {
+				t.Run(form.name+"/"+strategy+"/"+string(how), func(t *testing.T) {
+					g.reset(t)
+					r := &race{t: t, pools: g.proxied(t, how, strategy), forms: []string{form.sql}, rounds: rounds}
+					r.run()
+					r.mustHold()
+				})
+			}
 		}
 	}
 }
@@ -203,7 +224,7 @@ func TestGaleraLosesANode(t *testing.T) {
 		t.Run(strategy, func(t *testing.T) {
 			g := startGalera(t)
 			g.reset(t)
-			r := &race{t: t, pools: g.proxied(t, strategy), rounds: 300, midway: g.nodes[1].Kill}
+			r := &race{t: t, pools: g.proxied(t, text, strategy), rounds: 300, midway: g.nodes[1].Kill}
 			for _, form := range forms {
 				r.forms = append(r.forms, form.sql)
 			}
@@ -239,16 +260,16 @@ func contend(t *testing.T, pools [2]*sql.DB, form string) int64 {
 	return conflicts.Load()
 }
 
-// Galera runs an autocommit statement again when it loses to another node's, but not a statement in a transaction.
+// Galera runs an autocommit statement again when it loses to another node's, but not one that is prepared or in a transaction.
 func TestGaleraConflictsAreAsRareAsDirectly(t *testing.T) {
 	g := startGalera(t)
 	for _, form := range forms {
 		for _, strategy := range strategies {
 			t.Run(form.name+"/"+strategy, func(t *testing.T) {
 				g.reset(t)
-				direct := contend(t, g.direct(t), form.sql)
+				direct := contend(t, g.direct(t, text), form.sql)
 				g.reset(t)
-				proxied := contend(t, g.proxied(t, strategy), form.sql)
+				proxied := contend(t, g.proxied(t, text, strategy), form.sql)
 				t.Logf("of %d statements, 1213 failed %d directly and %d through the proxies", contendedStatements, direct, proxied)
 				// The counts vary from run to run.
 				if proxied > 2*direct+contendedStatements/20 {

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/fenceproxy/fenceproxy/internal/mysqlsession"
-	"github.com/fenceproxy/fenceproxy/internal/pgsession"
+	"github.com/fenceproxy/fenceproxy/internal/dialect"
 	"github.com/fenceproxy/fenceproxy/internal/testbed"
-	"github.com/fenceproxy/fenceproxy/policy"
 )
 
 var strategies = []string{"inline", "verify"}
@@ -17,7 +15,7 @@ var strategies = []string{"inline", "verify"}
 // startProxy takes a listener, and one key of [fence] beside the tenant column.
 func startProxy(t *testing.T, listener, key, value string) *testbed.Proxy {
 	text := fmt.Sprintf("%s\n[fence]\ntenant_column = \"org_id\"\n%s = %q\n", listener, key, value)
-	return testbed.StartProxy(t, text, testbed.Handlers{policy.Postgres: pgsession.New(), policy.MySQL: mysqlsession.New()})
+	return testbed.StartProxy(t, text, dialect.Handlers())
 }
 
 func check(t *testing.T, err error) {
