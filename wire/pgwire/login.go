@@ -45,6 +45,11 @@ func (r *Relay) Login(startup *Startup, options LoginOptions) error {
 		if err != nil {
 			return err
 		}
+		if first {
+			if err := r.checkFirstAnswer(); err != nil {
+				return err
+			}
+		}
 		h, message, err := readLoginMessage(r.server)
 		if err != nil {
 			return err
@@ -73,6 +78,18 @@ func (r *Relay) Login(startup *Startup, options LoginOptions) error {
 			return err
 		}
 	}
+}
+
+// checkFirstAnswer catches an upstream of another kind. MariaDB's greeting, for one, reads as a CopyData message.
+func (r *Relay) checkFirstAnswer() error {
+	start, err := r.server.Peek(1)
+	if err != nil {
+		return err
+	}
+	if !slices.Contains([]Type{authentication, negotiateVersion, errorResponse, noticeResponse}, Type(start[0])) {
+		return &wire.Error{Side: wire.Server, Err: errors.New("it does not speak PostgreSQL's protocol; check the listener's upstream")}
+	}
+	return nil
 }
 
 // relayAnswers passes on the client's authentication messages until the server has something to say.
