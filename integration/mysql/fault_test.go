@@ -19,25 +19,9 @@ import (
 // tap relays connections to an address, with carry moving what goes there and what comes back.
 func tap(t *testing.T, to string, carry func(dst, src net.Conn, back bool)) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := net.Dial("tcp", to)
-			if err != nil {
-				_ = near.Close()
-				continue
-			}
-			go func() { carry(far, near, false); _, _ = far.Close(), near.Close() }()
-			go func() { carry(near, far, true); _, _ = far.Close(), near.Close() }()
-		}
-	}()
-	return listener.Addr().String()
+	return testbed.Relay(t, to, func() (up, down testbed.Carrier) {
+		return func(dst, src net.Conn) { carry(dst, src, false) }, func(dst, src net.Conn) { carry(dst, src, true) }
+	})
 }
 
 // carryUntil copies until a read holds the text, and returns that read uncopied.
@@ -71,9 +55,11 @@ func TestBytesArriveOneAtATime(t *testing.T) {
 // settled waits until the server has no session of that user, and so has rolled back what it left open.
 func (b *bed) settled(user string) {
 	b.Helper()
-	for open := 1; open > 0; time.Sleep(5 * time.Millisecond) {
+	testbed.Eventually(b, "the end of the sessions of "+user, func() bool {
+		var open int
 		must(b, b.direct.QueryRow("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = ?", user).Scan(&open))
-	}
+		return open == 0
+	})
 }
 
 // A client's death does not stop a statement that the server is not waiting in, just as on a direct connection.
@@ -119,7 +105,7 @@ func TestACutMessageRunsNothingAndLeaksNothing(t *testing.T) {
 	})
 	proxy := startProxy(t, listener("127.0.0.1:0", upstream)+fence)
 	b.untouched()
-	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	goroutines := goleak.IgnoreCurrent()
 
 	r := b.raw(proxy.Addr, user, 0)
 	_, err := r.Write(append([]byte{200, 0, 0, 0, mysql.COM_QUERY}, "DELETE FROM items"...))
@@ -133,9 +119,8 @@ func TestACutMessageRunsNothingAndLeaksNothing(t *testing.T) {
 	}
 	b.settled(user)
 	b.untouched()
-	if n := proxy.Metric("fenceproxy_upstream_errors_total", "stage=session"); n != 1 {
-		t.Errorf("%v upstream errors were counted", n)
-	}
+	must(t, proxy.AwaitMetric(1, "fenceproxy_upstream_errors_total", "stage=session"))
+	must(t, testbed.Poll(testbed.Patience, func() error { return goleak.Find(goroutines) }))
 }
 
 func TestKillReachesItsTargetThroughAnotherProxy(t *testing.T) {
@@ -190,7 +175,14 @@ func TestServerCrashUnderLoad(t *testing.T) {
 		workers.Wait()
 	}
 	load(5, func() {})
-	load(100, func() { time.Sleep(30 * time.Millisecond); server.Kill() })
+	load(100, func() {
+		testbed.Eventually(t, "the load", func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			return attempts >= 40
+		})
+		server.Kill()
+	})
 	if err := db.PingContext(t.Context()); codeOf(err) != mysql.ER_NET_READ_ERROR {
 		t.Errorf("with the server down: %v", err)
 	}

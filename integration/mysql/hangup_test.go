@@ -6,7 +6,6 @@ import (
 	"net"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -29,9 +28,11 @@ func TestTheServerLearnsOfAClientThatDiesWhileItWaits(t *testing.T) {
 			r := b.raw(b.proxy.Addr, user, 0)
 			r.sendQuery(sql)
 			const waiters = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = ? AND STATE LIKE 'Waiting for table%'"
-			for waiting := 0; waiting == 0; time.Sleep(5 * time.Millisecond) {
+			testbed.Eventually(t, "the statement's wait", func() bool {
+				var waiting int
 				must(t, b.direct.QueryRow(waiters, user).Scan(&waiting))
-			}
+				return waiting > 0
+			})
 			must(t, r.Close())
 			b.settled(user)
 		})

@@ -109,8 +109,8 @@ func (b *bed) untouched() {
 
 func (b *bed) counted(want float64, metric string, labels ...string) {
 	b.Helper()
-	if got := b.proxy.Metric("fenceproxy_"+metric+"_total", labels...); got != want {
-		b.Errorf("%s%v is %v, want %v", metric, labels, got, want)
+	if err := b.proxy.AwaitMetric(want, "fenceproxy_"+metric+"_total", labels...); err != nil {
+		b.Error(err)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"fmt"
 	"io"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -222,13 +223,20 @@ func TestLimits(t *testing.T) {
 	b.expect(conn, 0, "SELECT ?", 1)
 	b.counted(2, "rejections", "cause=limit")
 
-	proxy := startProxy(t, b.server.Listener()+fence+"[limits]\nlogin_timeout = '200ms'\nstartup_packet = '1KiB'")
+	proxy := startProxy(t, b.server.Listener()+fence+"[limits]\nstartup_packet = '1KiB'")
 	boaster := dialRaw(t, proxy.Addr, "")
 	_, err := boaster.Write([]byte{0xff, 0xff, 0xff, 1})
 	must(t, err)
 	boaster.seq = 2
 	boaster.want(mysql.ER_NET_PACKET_TOO_LARGE, boaster.read())
-	_, err = io.ReadAll(dialRaw(t, proxy.Addr, "")) // a silent client is hung up on
+
+	// A silent client is hung up on. On a busy machine that may come before the server's greeting.
+	hasty := startProxy(t, b.server.Listener()+fence+"[limits]\nlogin_timeout = '200ms'")
+	silent, err := net.Dial("tcp", hasty.Addr)
+	must(t, err)
+	defer silent.Close()
+	must(t, silent.SetDeadline(time.Now().Add(testbed.Patience)))
+	_, err = io.ReadAll(silent)
 	must(t, err)
 }
 

@@ -31,8 +31,15 @@ func (dialect) Ways() []cases.Way {
 
 func (dialect) Translate(sql string) string { return sql }
 
-// Reset leaves the emptying to the fixture, which starts with it.
-func (d dialect) Reset(t testing.TB, setup []string) { d.bed.in(t).exec(strings.Join(setup, ";\n")) }
+// Reset leaves the emptying to the fixture, which starts with it. First it waits for the last
+// run's sessions: one that is dropping its temporary tables can make DROP SCHEMA fail.
+func (d dialect) Reset(t testing.TB, setup []string) {
+	b := d.bed.in(t)
+	eventually(t, "the end of the last run's sessions", func() bool {
+		return b.value("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'") == "1"
+	})
+	b.exec(strings.Join(setup, ";\n"))
+}
 
 func (d dialect) Dump(t testing.TB) string { return d.bed.in(t).dump() }
 

@@ -121,7 +121,7 @@ func noLeaks(t *testing.T) {
 	goroutines, before := goleak.IgnoreCurrent(), sockets()
 	t.Cleanup(func() {
 		eventually(t, "every socket closed", func() bool { return sockets() <= before })
-		goleak.VerifyNone(t, goroutines)
+		check(t, testbed.Poll(testbed.Patience, func() error { return goleak.Find(goroutines) }))
 	})
 }
 
@@ -217,7 +217,7 @@ func TestTwoCopiesBetweenHAProxyAndPgBouncer(t *testing.T) {
 	_, serverPort, _ := net.SplitHostPort(b.server.Addr)
 	daemon(t, "pgbouncer", pooler, "[databases]\n* = host=127.0.0.1 port="+serverPort+"\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = "+poolerPort+
 		"\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = $DIR/users\npool_mode = transaction\ndefault_pool_size = 2\n")
-	config := "defaults\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n retries 3\n option redispatch 1\nlisten db\n bind " + balancer + "\n"
+	config := "defaults\n mode tcp\n timeout connect 1m\n timeout check 1m\n timeout client 1m\n timeout server 1m\n retries 3\n option redispatch 1\nlisten db\n bind " + balancer + "\n"
 	var copies []*testbed.Proxy
 	for _, strategy := range strategies {
 		proxy := startProxy(t, listenerFor(pooler)+`proxy_protocol = ["127.0.0.1/32"]`,

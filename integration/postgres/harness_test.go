@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -142,19 +141,11 @@ func (b *bed) theirsIsIntact() {
 	}
 }
 
-// eventually polls a condition that another process brings about.
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for ctx := patience(t); !holds(); time.Sleep(5 * time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatalf("never saw %s", what)
-		}
-	}
-}
+var eventually = testbed.Eventually
 
 // patience turns a hang into a failure.
 func patience(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), testbed.Patience)
 	t.Cleanup(cancel)
 	return ctx
 }

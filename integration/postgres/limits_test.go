@@ -54,13 +54,19 @@ func TestConnectionLimits(t *testing.T) {
 	}
 
 	hasty := b.proxy("[limits]\nlogin_timeout = \"300ms\"")
-	silent, halfway := dial(t, hasty.Addr), dial(t, hasty.Addr)
-	halfway.Send(&pg.StartupMessage{ProtocolVersion: 3 << 16, Parameters: map[string]string{"user": "app"}})
-	last := halfway.first()
-	if strings.HasPrefix(last, "Authentication") {
-		last = halfway.first()
-	}
-	if got := silent.first() + last; strings.Count(got, "limits.login_timeout") != 2 {
+	silent := dial(t, hasty.Addr)
+	var halfway *raw
+	// On a busy machine the time may run out before the server has asked for the password.
+	eventually(t, "a login that got as far as the challenge", func() bool {
+		halfway = dial(t, hasty.Addr)
+		halfway.Send(&pg.StartupMessage{ProtocolVersion: 3 << 16, Parameters: map[string]string{"user": "app"}})
+		if halfway.Flush() != nil {
+			return false
+		}
+		reply, err := halfway.Receive()
+		return err == nil && strings.HasPrefix(spell(reply), "Authentication")
+	})
+	if got := silent.first() + halfway.first(); strings.Count(got, "limits.login_timeout") != 2 {
 		t.Errorf("stalled logins got %s", got)
 	}
 }

@@ -61,6 +61,9 @@ func TestDefaultClientsLogInUnderEveryTLSCombination(t *testing.T) {
 			}
 			wantCode(t, run(t, connect(t, b.url(proxy.Addr, "app", "app", ""), nil), steal), "23505")
 
+			if b.server.Release.Is("postgres<13") {
+				continue // Its psql has no channel_binding.
+			}
 			out, err = b.tool("psql", "-X", b.url(proxy.Addr, "app", "app", "channel_binding=require"), "-c", "SELECT 1")
 			if (err == nil) != strings.Contains(name, "secret") {
 				t.Errorf("%s: with channel binding psql said %s (%v)", name, out, err)
@@ -184,7 +187,7 @@ func TestCancelThroughAnotherCopy(t *testing.T) {
 	onEach(t, func(t *testing.T, b *bed) {
 		conn := connect(t, b.dsn(b.proxy("").Addr)+"&max_protocol_version=3.2", nil)
 		pid, key := conn.PID(), conn.SecretKey()
-		if b.server.Flavor == testbed.Postgres18 && len(key) <= 4 {
+		if b.server.Release.Is("postgres>=18") && len(key) <= 4 {
 			t.Errorf("protocol 3.2 gave a key of %d bytes", len(key))
 		}
 		result := make(chan error)

@@ -11,8 +11,8 @@ import (
 
 func wantMetric(t *testing.T, proxy *testbed.Proxy, want float64, name string, labels ...string) {
 	t.Helper()
-	if got := proxy.Metric("fenceproxy_"+name, labels...); got != want {
-		t.Errorf("%s%v is %v, want %v", name, labels, got, want)
+	if err := proxy.AwaitMetric(want, "fenceproxy_"+name, labels...); err != nil {
+		t.Error(err)
 	}
 }
 

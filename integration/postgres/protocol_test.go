@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	pg "github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/fenceproxy/fenceproxy/internal/testbed"
 )
 
 // A raw is a session that sends single messages.
@@ -196,27 +198,11 @@ func TestProtocolScripts(t *testing.T) {
 	})
 }
 
-// A tap stands between two parties on loopback, and passes on their bytes as copy says.
+// A tap stands between two parties on loopback, and passes on their bytes as the two functions say.
 func tap(t testing.TB, target string, copyUp, copyDown func(dst io.Writer, src io.Reader)) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := net.Dial("tcp", target)
-			if err != nil {
-				_ = near.Close()
-				continue
-			}
-			go func() { copyUp(far, near); _, _ = near.Close(), far.Close() }()
-			go func() { copyDown(near, far); _, _ = near.Close(), far.Close() }()
-		}
-	}()
-	return listener.Addr().String()
+	return testbed.Relay(t, target, func() (up, down testbed.Carrier) {
+		return func(dst, src net.Conn) { copyUp(dst, src) }, func(dst, src net.Conn) { copyDown(dst, src) }
+	})
 }
 
 func copyAll(dst io.Writer, src io.Reader) { _, _ = io.Copy(dst, src) }

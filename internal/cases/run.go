@@ -5,7 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/fenceproxy/fenceproxy/internal/testbed"
 )
 
 // secret is what fixtures store in the foreign row.
@@ -14,7 +15,7 @@ const secret = "private"
 var strategies = []string{"inline", "verify"}
 
 // reportTimeout bounds the wait for a metric or a log line, which may follow the answer that it is about.
-var reportTimeout = 20 * time.Second
+var reportTimeout = testbed.ReportPatience
 
 // A runner runs one case on one dialect.
 type runner struct {
@@ -87,9 +88,9 @@ func (r *runner) compare(proxy Proxy, way string, want record) error {
 		case s.proxied.SQL != "":
 			err = s.judge(sessions.of(s.action).Ask(s.proxied, s.direct), want.answers[i])
 		case s.action == actionMetric && proxy != nil:
-			err = await(func() error { return s.metric.check(proxy) })
+			err = testbed.Poll(reportTimeout, func() error { return s.metric.check(proxy) })
 		case s.action == actionLogs && proxy != nil:
-			err = await(func() error { return s.checkLog(proxy.Log()) })
+			err = testbed.Poll(reportTimeout, func() error { return s.checkLog(proxy.Log()) })
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.place, err)
@@ -136,17 +137,6 @@ func (s *step) checkLog(log string) error {
 		return fmt.Errorf("no line of the log says %s", s.words)
 	}
 	return nil
-}
-
-func await(check func() error) error {
-	deadline := time.Now().Add(reportTimeout)
-	for {
-		err := check()
-		if err == nil || time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
 }
 
 // sessions are the connections of one run. Each opens at its first step.

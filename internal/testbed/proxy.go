@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -95,6 +96,17 @@ func (p *Proxy) Metric(name string, labels ...string) float64 {
 		}
 	}
 	return sum
+}
+
+// AwaitMetric waits until Metric gives the value, since a count may follow the answer that it is about.
+func (p *Proxy) AwaitMetric(want float64, name string, labels ...string) error {
+	return Poll(ReportPatience, func() error {
+		got := p.Metric(name, labels...)
+		if got != want {
+			return fmt.Errorf("%s%v is %v, want %v", name, labels, got, want)
+		}
+		return nil
+	})
 }
 
 type lockedBuffer struct {

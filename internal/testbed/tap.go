@@ -15,21 +15,8 @@ type Tap struct {
 
 // NewTap listens on loopback until the test ends.
 func NewTap(t testing.TB, server string) *Tap {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	tap := &Tap{Addr: listener.Addr().String()}
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go tap.serve(near, server)
-		}
-	}()
+	tap := new(Tap)
+	tap.Addr = Relay(t, server, tap.carriers)
 	return tap
 }
 
@@ -37,23 +24,16 @@ func NewTap(t testing.TB, server string) *Tap {
 // Requests that go out in one write count once.
 func (t *Tap) RoundTrips() int { return int(t.trips.Load()) }
 
-func (t *Tap) serve(near net.Conn, server string) {
-	defer near.Close()
-	far, err := net.Dial("tcp", server)
-	if err != nil {
-		return
-	}
-	defer far.Close()
+func (t *Tap) carriers() (up, down Carrier) {
 	var answered atomic.Bool
-	go func() {
-		_, _ = io.Copy(noticed{near, func() { answered.Store(true) }}, far)
-		_ = near.Close()
-	}()
-	_, _ = io.Copy(noticed{far, func() {
+	countTrip := func() {
 		if answered.Swap(false) {
 			t.trips.Add(1)
 		}
-	}}, near)
+	}
+	up = func(dst, src net.Conn) { _, _ = io.Copy(noticed{dst, countTrip}, src) }
+	down = func(dst, src net.Conn) { _, _ = io.Copy(noticed{dst, func() { answered.Store(true) }}, src) }
+	return up, down
 }
 
 // A noticed writer calls before ahead of each write.
