@@ -90,7 +90,8 @@ func TestDrivers(t *testing.T) {
 						t.Errorf("%s: %s directly, %s through the proxy\n%.600s", test, want[test], got[test], log)
 					}
 				}
-				if t.Logf("the same result: %v", counts); counts["PASS"] < 100 {
+				t.Logf("the same result: %v", counts)
+				if counts["PASS"] < 100 {
 					t.Errorf("the suite hardly ran:\n%.2000s", output)
 				}
 			})

@@ -46,7 +46,8 @@ func TestBytesArriveOneAtATime(t *testing.T) {
 		b.expect(conn, duplicate, steal)
 		b.expect(conn, 0, upsertWithParams, "red", "ours", "slow")
 		got, err := readRows(conn.QueryContext(t.Context(), "SELECT note FROM items"))
-		if must(t, err); got != "private; slow; common" {
+		must(t, err)
+		if got != "private; slow; common" {
 			t.Errorf("got %s", got)
 		}
 	})
@@ -71,7 +72,8 @@ func TestOnlyAVerdictCommits(t *testing.T) {
 			upstream := tap(t, server.Addr, func(dst, src net.Conn, back bool) {
 				if held := carryUntil(dst, src, "SELECT CAST(@fenceproxy_verdict"); held != nil && !back {
 					close(reached)
-					if <-resume; victim == "client" { // a dead proxy sends no more
+					<-resume
+					if victim == "client" { // a dead proxy sends no more
 						_, _ = io.Copy(dst, io.MultiReader(bytes.NewReader(held), src))
 					}
 				}
@@ -161,7 +163,8 @@ func TestServerCrashUnderLoad(t *testing.T) {
 				for range rounds {
 					_, err := db.Exec("INSERT INTO items (id, org) VALUES (2, 'red') ON DUPLICATE KEY UPDATE qty = qty + 1")
 					mu.Lock()
-					if attempts++; err == nil {
+					attempts++
+					if err == nil {
 						acknowledged++
 					}
 					mu.Unlock()
@@ -188,11 +191,13 @@ func TestServerCrashUnderLoad(t *testing.T) {
 	}
 	must(t, server.Restart())
 	before := acknowledged
-	if load(5, func() {}); acknowledged != before+20 {
+	load(5, func() {})
+	if acknowledged != before+20 {
 		t.Errorf("%d of 20 upserts landed after the restart", acknowledged-before)
 	}
 	var stored int
-	if must(t, db.QueryRow("SELECT qty FROM items WHERE id = 2").Scan(&stored)); stored < acknowledged || stored > attempts {
+	must(t, db.QueryRow("SELECT qty FROM items WHERE id = 2").Scan(&stored))
+	if stored < acknowledged || stored > attempts {
 		t.Errorf("%d stored, of %d acknowledged and %d tried", stored, acknowledged, attempts)
 	}
 	b.untouched()

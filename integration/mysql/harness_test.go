@@ -97,7 +97,8 @@ func (b *bed) expect(conn *sql.Conn, want uint16, statement string, args ...any)
 func (b *bed) holds(query, want string) {
 	b.Helper()
 	got, err := readRows(b.direct.Query(query))
-	if must(b, err); got != want {
+	must(b, err)
+	if got != want {
 		b.Errorf("%s: got %q, want %q", query, got, want)
 	}
 }

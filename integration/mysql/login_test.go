@@ -31,10 +31,10 @@ func tool(t *testing.T, server *testbed.Server, name, addr, user string, input s
 		where = []string{"--host=" + host, "--port=" + port}
 	}
 	cmd := exec.CommandContext(t.Context(), server.Tool(name), append(append([]string{"--no-defaults", "--user=" + user}, where...), args...)...)
-	var out, complaints bytes.Buffer
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = []string{"MYSQL_PWD=" + user}, strings.NewReader(input), &out, &complaints
+	var out, stderr bytes.Buffer
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = []string{"MYSQL_PWD=" + user}, strings.NewReader(input), &out, &stderr
 	if err := cmd.Run(); err != nil {
-		return "", fmt.Errorf("%s: %w: %s", name, err, &complaints)
+		return "", fmt.Errorf("%s: %w: %s", name, err, &stderr)
 	}
 	return strings.TrimSpace(out.String()), nil
 }
@@ -170,7 +170,10 @@ func TestGrantsDoNotBlindTheFence(t *testing.T) {
 		}
 		const byID = "INSERT INTO %s (id, note) VALUES (1, 'x') ON DUPLICATE KEY UPDATE note = 'x'"
 
-		updated := map[bool]string{false: "note", true: "org, sku, note"}[b.isMariaDB()] // which asks that for each inserted column
+		updated := "note"
+		if b.isMariaDB() {
+			updated = "org, sku, note" // MariaDB asks for UPDATE on each inserted column.
+		}
 		narrow := as("narrow", "SELECT (org, sku, note), INSERT (org, sku, note), UPDATE ("+updated+") ON items")
 		b.expect(narrow, 0, merge)
 		b.expect(narrow, duplicate, steal)

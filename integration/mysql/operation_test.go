@@ -67,7 +67,8 @@ func TestPreparedStatementsKeepTheirDatabaseAndMode(t *testing.T) {
 		upsert(0, 2)
 		b.holds("SELECT * FROM t", `1 a"b blue; 2 a"b NULL`)
 		state, err := readRows(conn.QueryContext(t.Context(), "SELECT DATABASE(), @@sql_mode"))
-		if must(t, err); state != elsewhere+" ANSI_QUOTES,NO_BACKSLASH_ESCAPES" {
+		must(t, err)
+		if state != elsewhere+" ANSI_QUOTES,NO_BACKSLASH_ESCAPES" {
 			t.Errorf("the session is left with %s", state)
 		}
 	})
@@ -110,7 +111,8 @@ func TestReplaceSeesANewKeyAtOnce(t *testing.T) {
 		b.expect(block, 0, "REPLACE t VALUES ('red', 1, 10)")
 
 		b.admin("ALTER TABLE t ADD UNIQUE (n)")
-		if _, err = prepared.Exec(7); codeOf(err) != duplicate {
+		_, err = prepared.Exec(7)
+		if codeOf(err) != duplicate {
 			t.Errorf("the prepared REPLACE got %v", err)
 		}
 		b.expect(other, duplicate, "REPLACE t VALUES ('red', 1, 7)")

@@ -35,7 +35,10 @@ func (s speller) words(text string) string {
 }
 
 func (s speller) name(name string) string {
-	quote := map[bool]string{true: `"`, false: "`"}[strings.Contains(s.mode, "ANSI_QUOTES")]
+	quote := "`"
+	if strings.Contains(s.mode, "ANSI_QUOTES") {
+		quote = `"`
+	}
 	return s.pick("name", name, "`"+name+"`", quote+name+quote)
 }
 
@@ -61,7 +64,8 @@ func (s speller) upsert() (statement string, refused bool) {
 		if owner, taken := owners[id]; taken && owner != org {
 			refused = true
 		}
-		if owners[id] = org; org != "NULL" {
+		owners[id] = org
+		if org != "NULL" {
 			org = s.text(org)
 		}
 		note := s.text(strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{

@@ -258,7 +258,8 @@ func TestMessagesOverSixteenMegabytes(t *testing.T) {
 		b.expect(conn, duplicate, upsertWithParams, "red", "theirs", strings.Repeat("y", 17<<20))
 		for _, size := range []int{full - 4, full + 10} { // a row that fills a packet, and one that starts as an EOF does
 			var got string
-			if must(t, conn.QueryRowContext(t.Context(), fmt.Sprintf("SELECT REPEAT('z', %d)", size)).Scan(&got)); len(got) != size {
+			must(t, conn.QueryRowContext(t.Context(), fmt.Sprintf("SELECT REPEAT('z', %d)", size)).Scan(&got))
+			if len(got) != size {
 				t.Errorf("got %d bytes of %d", len(got), size)
 			}
 		}

@@ -50,7 +50,8 @@ func race(t *testing.T, db *sql.DB, upsert, isolation string) (harm int64) {
 					var own, mixed int
 					err := conn.QueryRowContext(t.Context(), "SELECT COUNT(CASE WHEN org = ? AND (id = ? OR sku = ?) THEN 1 END), "+
 						"COUNT(CASE WHEN org <> note THEN 1 END) FROM items WHERE id >= 10", tenant, id, sku).Scan(&own, &mixed)
-					if landed.Add(1); err != nil || own == 0 || mixed > 0 {
+					landed.Add(1)
+					if err != nil || own == 0 || mixed > 0 {
 						harmed.Add(1)
 					}
 				}
@@ -61,7 +62,8 @@ func race(t *testing.T, db *sql.DB, upsert, isolation string) (harm int64) {
 			exec("DELETE FROM items WHERE org = ?", tenant)
 		})
 	}
-	if tenants.Wait(); landed.Load() == 0 {
+	tenants.Wait()
+	if landed.Load() == 0 {
 		t.Error("no upsert landed")
 	}
 	return harmed.Load()
@@ -85,7 +87,8 @@ func TestRaces(t *testing.T) {
 			b.admin("INSERT INTO items (id, sku, org, note) VALUES (10, 'k0', 'bystander', 'bystander')")
 			harm := race(t, b.direct, upsert, "READ COMMITTED")
 			var bystanders int
-			if must(t, b.direct.QueryRow("SELECT COUNT(*) FROM items WHERE note = 'bystander'").Scan(&bystanders)); harm == 0 && bystanders == 1 {
+			must(t, b.direct.QueryRow("SELECT COUNT(*) FROM items WHERE note = 'bystander'").Scan(&bystanders))
+			if harm == 0 && bystanders == 1 {
 				t.Errorf("%s does no harm on a direct connection", form)
 			}
 		}

@@ -101,7 +101,8 @@ func (r *raw) read() []byte {
 	r.Helper()
 	var header [4]byte
 	_, err := io.ReadFull(r, header[:])
-	if must(r, err); header[3] != r.seq {
+	must(r, err)
+	if header[3] != r.seq {
 		r.Fatalf("packet %d came in place of %d", header[3], r.seq)
 	}
 	r.seq++
@@ -175,12 +176,14 @@ func (r *raw) execute(id []byte, flags byte, typed bool, values ...string) {
 		if named {
 			p = append(p, byte(len(values)))
 		}
-		if p = append(p, 0, 0); typed {
+		p = append(p, 0, 0)
+		if typed {
 			p[len(p)-1] = 1
 		}
 	}
 	for i := 0; typed && i < len(values); i++ {
-		if p = append(p, mysql.MYSQL_TYPE_STRING, 0); named {
+		p = append(p, mysql.MYSQL_TYPE_STRING, 0)
+		if named {
 			p = append(p, 0)
 		}
 	}
@@ -204,7 +207,8 @@ func (r *raw) rest() (packets [][]byte) {
 		must(r, err)
 		payload := make([]byte, le.Uint32(header[:])&0xffffff)
 		_, err = io.ReadFull(r, payload)
-		if must(r, err); bytes.HasPrefix(payload, []byte("Uptime")) {
+		must(r, err)
+		if bytes.HasPrefix(payload, []byte("Uptime")) {
 			return packets
 		}
 		if bytes.HasPrefix(payload, []byte("\x03def")) {

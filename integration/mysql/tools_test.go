@@ -40,7 +40,8 @@ func TestDumpAndRestore(t *testing.T) {
 		for _, option := range []string{"--single-transaction", "--replace", "--insert-ignore"} {
 			restored := server.NewDatabase(t)
 			_, err := tool(t, server, "mysql", b.proxy.Addr, testbed.User, dump(b.proxy.Addr, b.database, option), "--binary-mode", restored)
-			if must(t, err); dump(server.Addr, restored) != want {
+			must(t, err)
+			if dump(server.Addr, restored) != want {
 				t.Errorf("%s: the restored database differs", option)
 			}
 		}
@@ -83,7 +84,8 @@ func TestGORM(t *testing.T) {
 			t.Errorf("DoNothing on a foreign key: %v", err)
 		}
 		own := item{Org: "red", Sku: "ours", Note: "new"}
-		if must(t, db.Clauses(clause.OnConflict{UpdateAll: true}).Create(&own).Error); own.ID != 2 {
+		must(t, db.Clauses(clause.OnConflict{UpdateAll: true}).Create(&own).Error)
+		if own.ID != 2 {
 			t.Errorf("the merged row has id %d", own.ID)
 		}
 		b.holds("SELECT note FROM items", "private; new; common")

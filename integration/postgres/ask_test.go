@@ -40,7 +40,8 @@ func askWith(t testing.TB, conn *pgconn.PgConn, how way, name, sql string, value
 		result := conn.ExecParams(ctx, sql, values, nil, nil, nil).Read()
 		results, err = []*pgconn.Result{result}, result.Err
 	default:
-		if _, err = conn.Prepare(ctx, name, sql, nil); err != nil {
+		_, err = conn.Prepare(ctx, name, sql, nil)
+		if err != nil {
 			break
 		}
 		var batch pgconn.Batch

@@ -70,7 +70,8 @@ func TestPgxModes(t *testing.T) {
 		for _, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeCacheDescribe,
 			pgx.QueryExecModeDescribeExec, pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol} {
 			var id int
-			if check(t, conn.QueryRow(ctx, upsert+", id = $4 RETURNING id", mode, "us", "ours", `it's \`, 99).Scan(&id)); id != 2 {
+			check(t, conn.QueryRow(ctx, upsert+", id = $4 RETURNING id", mode, "us", "ours", `it's \`, 99).Scan(&id))
+			if id != 2 {
 				t.Errorf("%v: the merge gave the id %d", mode, id)
 			}
 			_, err := conn.Exec(ctx, upsert, mode, "us", "theirs", "new")

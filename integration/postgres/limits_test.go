@@ -49,7 +49,8 @@ func TestConnectionLimits(t *testing.T) {
 
 	r := dial(t, proxy.Addr)
 	_, err = r.conn.Write([]byte("\x7f\xff\xff\xff"))
-	if check(t, err); !strings.Contains(r.first(), "limits.startup_packet") {
+	check(t, err)
+	if !strings.Contains(r.first(), "limits.startup_packet") {
 		t.Error("a huge startup packet was not refused by its length")
 	}
 

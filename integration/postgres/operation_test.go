@@ -142,7 +142,8 @@ func TestDrainWaitsForTransactions(t *testing.T) {
 	check(t, run(t, busy, "COMMIT"))
 	_, err = busy.ReceiveMessage(patience(t))
 	wantCode(t, err, "57P01")
-	if <-drained; b.value("SELECT body FROM docs WHERE id = 2") != "new" {
+	<-drained
+	if b.value("SELECT body FROM docs WHERE id = 2") != "new" {
 		t.Error("the transaction was lost")
 	}
 

@@ -237,7 +237,8 @@ func TestLongPipelineDoesNotDeadlock(t *testing.T) {
 		batch.ExecParams(upsert+" RETURNING repeat('x', 4000)", params("us", fmt.Sprint(i), strings.Repeat("y", 4000)), nil, nil, nil)
 	}
 	results, err := conn.ExecBatch(patience(t), &batch).ReadAll()
-	if check(t, err); len(results) != rows {
+	check(t, err)
+	if len(results) != rows {
 		t.Errorf("%d results, want %d", len(results), rows)
 	}
 }

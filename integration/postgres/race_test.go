@@ -58,7 +58,8 @@ func race(t *testing.T, b *bed, addr, form, isolation string) (broken int64) {
 			}
 		})
 	}
-	if tenants.Wait(); acknowledged.Load() == 0 {
+	tenants.Wait()
+	if acknowledged.Load() == 0 {
 		t.Error("no upsert succeeded")
 	}
 	if b.value("SELECT count(*) FROM journal") != "0" {

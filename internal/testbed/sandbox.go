@@ -43,7 +43,8 @@ func NewSandbox() (*Sandbox, error) {
 	}
 	s := &Sandbox{Dir: dir, watchdog: exec.Command("sh", "-c", watchdog, "watchdog", dir), running: map[*Process]bool{}}
 	s.watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of Ctrl-C
-	if s.orders, err = s.watchdog.StdinPipe(); err == nil {
+	s.orders, err = s.watchdog.StdinPipe()
+	if err == nil {
 		err = errors.Join(handOver(dir), s.watchdog.Start())
 	}
 	if err != nil {

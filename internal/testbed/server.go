@@ -66,16 +66,19 @@ func Start(flavor Flavor, opts Options) (*Server, error) {
 
 func (s *Server) setUp() error {
 	var err error
-	if s.Release, err = s.readRelease(); err != nil {
+	s.Release, err = s.readRelease()
+	if err != nil {
 		return err
 	}
-	if s.Certs, err = NewCerts(s.dir); err != nil {
+	s.Certs, err = NewCerts(s.dir)
+	if err != nil {
 		return err
 	}
 	if err := errors.Join(handOver(s.Certs.Key), s.createData()); err != nil {
 		return err
 	}
-	if s.Addr, err = FreeAddr(); err != nil {
+	s.Addr, err = FreeAddr()
+	if err != nil {
 		return err
 	}
 	return s.Restart()
@@ -107,7 +110,8 @@ func (s *Server) Restart() error {
 	if s.opts.MemoryLimit > 0 {
 		cmd = withMemoryLimit(cmd, s.opts.MemoryLimit)
 	}
-	if s.process, err = s.sandbox.Start(Unprivileged(cmd), crash); err != nil {
+	s.process, err = s.sandbox.Start(Unprivileged(cmd), crash)
+	if err != nil {
 		return err
 	}
 	return s.process.Await(func() error { return s.Exec("", "SELECT 1") })
