@@ -74,18 +74,21 @@ func (b *Binding) Keeps(column ColumnID) bool { return column != NoColumn && b.k
 
 // HoldsTenant reports whether two rows that collide on the key are sure to have the same tenant.
 func (b *Binding) HoldsTenant(key Key) bool {
-	return !slices.ContainsFunc(b.ownerColumns(), func(id ColumnID) bool { return !slices.Contains(key.Columns, id) })
+	return !slices.ContainsFunc(b.OwnerColumns(), func(id ColumnID) bool { return !slices.Contains(key.Columns, id) })
 }
 
-// ownerColumns lists the columns that say whose a row is: the tenant columns, and the keys to its parents.
+// OwnerColumns lists the columns that say whose a row is: the tenant columns, and the keys to its parents.
 // The caller must not change the list.
-func (b *Binding) ownerColumns() []ColumnID {
+func (b *Binding) OwnerColumns() []ColumnID {
 	columns := slices.Clip(b.Tenants)
 	for _, lineage := range b.Lineages {
 		columns = append(columns, lineage.Columns()...)
 	}
 	return columns
 }
+
+// Obstacle says why no upsert on the table can be fenced, or is nil.
+func (b *Binding) Obstacle() *Rejection { return b.obstacle }
 
 // Obstruct records why no upsert on the table can be fenced. The first reason stays.
 func (b *Binding) Obstruct(cause Cause, why string) {
@@ -152,7 +155,7 @@ func (b *Binding) checkSight() {
 }
 
 func (b *Binding) checkTenantsShown() {
-	for _, id := range b.ownerColumns() {
+	for _, id := range b.OwnerColumns() {
 		column := b.Table.Columns[id]
 		if len(column.Shown) == 0 && b.obstacle == nil {
 			b.tenantHidden = true

@@ -8,7 +8,7 @@ import (
 // movedTenant returns a generated tenant column, or key to a parent, that the write's assignments could change, or NoColumn.
 // Where the stored tenant has been compared with the sent row's, taking every input from that row changes nothing.
 func (b *Binding) movedTenant(w *Write, comparesTenant bool) ColumnID {
-	for _, id := range b.ownerColumns() {
+	for _, id := range b.OwnerColumns() {
 		inputs := b.Table.inputs(id)
 		var copied []ColumnID
 		for _, a := range w.Assigned {

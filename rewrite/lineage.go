@@ -59,6 +59,30 @@ func (l *Lineage) Columns() (columns []ColumnID) {
 	return columns
 }
 
+// Paths spells each way from the child to its tenant, such as "note_id > notes.contact_id > contacts.org_id".
+func (l *Lineage) Paths(child *Table) []string { return paths(l.Parents, child) }
+
+func paths(parents []Parent, child *Table) (all []string) {
+	for _, parent := range parents {
+		var names []string
+		for _, column := range parent.Columns {
+			names = append(names, child.Columns[column].Name)
+		}
+		key := strings.Join(names, ", ")
+		if len(names) > 1 {
+			key = "(" + key + ")"
+		}
+		rests := paths(parent.Parents, parent.Parent)
+		if parent.Tenant != NoColumn {
+			rests = []string{parent.Parent.Columns[parent.Tenant].Name}
+		}
+		for _, rest := range rests {
+			all = append(all, key+" > "+parent.Parent.stored()+"."+rest)
+		}
+	}
+	return all
+}
+
 // bindParents works out the lineages of a child table from its traced references.
 func (b *Binding) bindParents(p *policy.Policy) {
 	if !b.isChild() {
@@ -68,20 +92,27 @@ func (b *Binding) bindParents(p *policy.Policy) {
 		b.Obstruct(TableHidden, "the foreign keys of "+b.Table.stored()+" cannot be read")
 		return
 	}
+	lineages, broken := findLineages(b.Table, p)
+	b.Lineages = lineages
+	if len(lineages) == 0 && b.namesParent() {
+		broken = cmp.Or(broken, "the parent that the policy names for "+b.Table.stored()+" leads to no tenant column")
+	}
+	if broken != "" {
+		b.Obstruct(TableHidden, broken)
+	}
+}
+
+// findLineages also says why the lineages cannot be relied on, if they cannot.
+func findLineages(child *Table, p *policy.Policy) (lineages []*Lineage, broken string) {
 	family := family{policy: p, tenants: map[*Table][]ColumnID{}}
-	family.gather(b.Table)
+	family.gather(child)
+	broken = family.broken
 	for _, lineage := range family.lineages {
 		finder := pathFinder{family: &family, lineage: lineage}
-		lineage.Parents = finder.parents([]*Table{b.Table})
-		b.Lineages = append(b.Lineages, lineage)
-		family.broken = cmp.Or(family.broken, finder.broken)
+		lineage.Parents = finder.parents([]*Table{child})
+		broken = cmp.Or(broken, finder.broken)
 	}
-	if len(b.Lineages) == 0 && b.namesParent() {
-		family.broken = cmp.Or(family.broken, "the parent that the policy names for "+b.Table.stored()+" leads to no tenant column")
-	}
-	if family.broken != "" {
-		b.Obstruct(TableHidden, family.broken)
-	}
+	return family.lineages, broken
 }
 
 // A family is a child table's ancestors.

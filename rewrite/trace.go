@@ -41,10 +41,7 @@ type Reference struct {
 // Trace fills in the References of a table that the policy takes for a child, and those of its ancestors.
 // A dialect calls it before Bind. It asks nothing about any other table, so children cost nothing while they are off.
 func Trace(table *Table, p *policy.Policy, catalog Relatives) error {
-	t := tracer{policy: p, catalog: catalog, tables: map[policy.TableName]*Table{}}
-	if table.Sight == Whole && len(table.Names) == 1 {
-		t.tables[table.Names[0]] = table
-	}
+	t := newTracer(table, p, catalog)
 	for _, written := range append([]*Table{table}, table.Behind...) {
 		if !bindTenants(written, p, policy.Role{}).isChild() {
 			continue
@@ -54,6 +51,15 @@ func Trace(table *Table, p *policy.Policy, catalog Relatives) error {
 		}
 	}
 	return nil
+}
+
+// Ancestry returns the lineages that a table would have if the policy took it for a child. It is for the DBA's commands.
+func Ancestry(table *Table, p *policy.Policy, catalog Relatives) ([]*Lineage, error) {
+	if err := newTracer(table, p, catalog).trace(table); err != nil {
+		return nil, err
+	}
+	lineages, _ := findLineages(table, p)
+	return lineages, nil
 }
 
 // isChild reports whether the policy wants the table's rows to have their parents' tenant.
@@ -76,6 +82,15 @@ type tracer struct {
 	catalog Relatives
 	// tables holds each one that has been looked up, so that a cycle ends.
 	tables map[policy.TableName]*Table
+}
+
+func newTracer(written *Table, p *policy.Policy, catalog Relatives) *tracer {
+	t := &tracer{policy: p, catalog: catalog, tables: map[policy.TableName]*Table{}}
+	// A key to the table itself needs no lookup, unless a view or a partition stands in the way.
+	if written.Sight == Whole && len(written.Names) == 1 {
+		t.tables[written.Names[0]] = written
+	}
+	return t
 }
 
 func (t *tracer) trace(table *Table) error {

@@ -21,7 +21,7 @@ type auditor struct {
 func (c *Catalog) Audit(p *policy.Policy) Report {
 	a := &auditor{Catalog: c, policy: p, bindings: map[*table]*rewrite.Binding{}, report: Report{Findings: []Finding{}}}
 	for _, t := range c.tables {
-		a.bindings[t] = a.bind(t.facts())
+		a.bindings[t] = a.bind(t.facts(), p)
 	}
 	for _, t := range c.tables {
 		if t.view {
@@ -45,11 +45,6 @@ func (c *Catalog) Audit(p *policy.Policy) Report {
 
 func (a *auditor) add(f Finding) { a.report.Findings = append(a.report.Findings, f) }
 
-// bind applies the policy for a login that has no [[role]].
-func (a *auditor) bind(facts *rewrite.Table) *rewrite.Binding {
-	return rewrite.Bind(facts, a.policy, policy.Role{})
-}
-
 func (a *auditor) checkTable(t *table, b *rewrite.Binding) {
 	for i, k := range t.keys {
 		a.checkKey(t, b, k, b.Table.Keys[i])
@@ -59,6 +54,7 @@ func (a *auditor) checkTable(t *table, b *rewrite.Binding) {
 	}
 	a.report.Tables++
 	a.checkEntry(t, b)
+	a.checkChild(t, b)
 	if !b.Fenced() {
 		return
 	}
@@ -83,7 +79,7 @@ func (a *auditor) checkKey(t *table, b *rewrite.Binding, k key, facts rewrite.Ke
 		return
 	}
 	var missing []string
-	for _, id := range b.Tenants {
+	for _, id := range b.OwnerColumns() {
 		if !slices.Contains(facts.Columns, id) {
 			missing = append(missing, t.columns[id].name)
 		}
@@ -140,9 +136,9 @@ func (a *auditor) checkView(view *table) {
 		})
 	}
 	for _, base := range a.bases(view) {
-		b := a.bind(base.factsThrough(view))
+		b := a.bind(base.factsThrough(view), a.policy)
 		var hidden []string
-		for _, id := range b.Tenants {
+		for _, id := range b.OwnerColumns() {
 			column := b.Table.Columns[id]
 			if len(column.Shown) == 0 {
 				hidden = append(hidden, column.Name)

@@ -11,14 +11,17 @@ import (
 
 	"github.com/fenceproxy/fenceproxy/internal/dbconn"
 	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // A Catalog is what one login can see of a database.
 type Catalog struct {
-	tables   []*table // and views, in order of name
-	byName   map[policy.TableName]*table
-	routines []routine
-	logins   []string // nil if the login may not list them
+	tables []*table // and views, in order of name
+	byName map[policy.TableName]*table
+	// byFoldedName has each table under its name in lower case.
+	byFoldedName map[policy.TableName]*table
+	routines     []routine
+	logins       []string // nil if the login may not list them
 	// mergesByAnyKey is set where an upsert names no key, so that conflict_key applies.
 	mergesByAnyKey bool
 }
@@ -27,6 +30,8 @@ type table struct {
 	name    policy.TableName
 	columns []column
 	keys    []key
+	// foreignKeys are those that the schema declares.
+	foreignKeys []foreignKey
 
 	root             policy.TableName // of a partition
 	nonTransactional string           // its engine, if that has no transactions
@@ -73,6 +78,11 @@ func (k key) String() string {
 	return k.name + " (" + strings.Join(parts, ", ") + ")"
 }
 
+type foreignKey struct {
+	name string
+	rewrite.ForeignKey
+}
+
 type routine struct {
 	kind, name string
 	body       string // empty if the login may not see it
@@ -82,7 +92,7 @@ type routine struct {
 type Reader func(context.Context, *dbconn.Conn) (*Catalog, error)
 
 func read(ctx context.Context, conn *dbconn.Conn, fill func(*Catalog, *reader) error) (*Catalog, error) {
-	c := &Catalog{byName: map[policy.TableName]*table{}}
+	c := &Catalog{byName: map[policy.TableName]*table{}, byFoldedName: map[policy.TableName]*table{}}
 	err := fill(c, &reader{ctx: ctx, conn: conn})
 	if err != nil {
 		return nil, fmt.Errorf("read the catalog: %w", err)
@@ -108,6 +118,11 @@ func (r *reader) rows(query string) (rows [][]string) {
 func (c *Catalog) addTable(t *table) {
 	c.tables = append(c.tables, t)
 	c.byName[t.name] = t
+	c.byFoldedName[folded(t.name)] = t
+}
+
+func folded(name policy.TableName) policy.TableName {
+	return policy.TableName{Schema: strings.ToLower(name.Schema), Name: strings.ToLower(name.Name)}
 }
 
 // tableOf returns the table that a row's first two values name. For one that was
@@ -126,6 +141,18 @@ func (t *table) addKeyPart(name string, part keyPart) {
 	}
 	last := &t.keys[len(t.keys)-1]
 	last.parts = append(last.parts, part)
+}
+
+// addForeignKeyPart takes a row of the key's name, a column, and the schema, table and column that it refers to.
+// A key's parts come in order, one key after the other.
+func (t *table) addForeignKeyPart(row []string) {
+	if len(t.foreignKeys) == 0 || t.foreignKeys[len(t.foreignKeys)-1].name != row[0] {
+		parent := policy.TableName{Schema: row[2], Name: row[3]}
+		t.foreignKeys = append(t.foreignKeys, foreignKey{row[0], rewrite.ForeignKey{Parent: parent}})
+	}
+	last := &t.foreignKeys[len(t.foreignKeys)-1]
+	last.Columns = append(last.Columns, row[1])
+	last.Key = append(last.Key, row[4])
 }
 
 func (t *table) partition() bool { return t.root != policy.TableName{} }

@@ -15,8 +15,8 @@ func (t *table) facts() *rewrite.Table {
 		facts.Names = []policy.TableName{t.root, t.name}
 	}
 	names := t.columnNames()
-	for _, name := range names {
-		facts.Columns = append(facts.Columns, rewrite.Column{Name: name, Shown: []string{name}})
+	for _, c := range t.columns {
+		facts.Columns = append(facts.Columns, rewrite.Column{Name: c.name, Shown: []string{c.name}, NotNull: !c.nullable})
 	}
 	for _, k := range t.keys {
 		var exact rewrite.Key
@@ -43,4 +43,10 @@ func (t *table) factsThrough(view *table) *rewrite.Table {
 		}
 	}
 	return facts
+}
+
+// bind applies the policy for a login that has no [[role]].
+func (c *Catalog) bind(facts *rewrite.Table, p *policy.Policy) *rewrite.Binding {
+	_ = rewrite.Trace(facts, p, relatives{Catalog: c}) // The catalog has been read, so no lookup fails.
+	return rewrite.Bind(facts, p, policy.Role{})
 }

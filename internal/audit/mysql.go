@@ -41,6 +41,13 @@ func (c *Catalog) readMySQL(r *reader) error {
 			c.tableOf(row).addKeyPart(row[2], mysqlKeyPart(row[3], row[4]))
 		}
 	}
+	for _, row := range r.rows(`SELECT table_schema, table_name, constraint_name, column_name,
+		referenced_table_schema, referenced_table_name, referenced_column_name
+		FROM information_schema.key_column_usage` + inScope("table_schema") + " ORDER BY constraint_name, ordinal_position") {
+		if row[5] != "" {
+			c.tableOf(row).addForeignKeyPart(row[2:])
+		}
+	}
 	for _, row := range r.rows(`SELECT table_schema, table_name, is_updatable, view_definition
 		FROM information_schema.views` + inScope("table_schema")) {
 		c.readView(c.tableOf(row), row[2] == "YES", row[3])

@@ -46,6 +46,17 @@ const (
 	LEFT JOIN pg_collation co ON co.oid = i.indcollation[part - 1]
 	ORDER BY r.oid, ic.relname, part`
 
+	// A key to a partitioned table has a copy for each partition, which is left out.
+	pgForeignKeys = pgRelations + `
+	SELECT r.nspname, r.relname, k.conname, a.attname, parent.nspname, parent.relname, pa.attname
+	FROM r JOIN pg_constraint k ON k.conrelid = r.oid AND k.contype = 'f'
+	JOIN r parent ON parent.oid = k.confrelid
+	CROSS JOIN generate_subscripts(k.conkey, 1) part
+	JOIN pg_attribute a ON a.attrelid = r.oid AND a.attnum = k.conkey[part]
+	JOIN pg_attribute pa ON pa.attrelid = parent.oid AND pa.attnum = k.confkey[part]
+	WHERE NOT (parent.relispartition AND k.conparentid <> 0)
+	ORDER BY r.oid, k.conname, part`
+
 	pgViewSources = pgRelations + `
 	SELECT DISTINCT r.nspname, r.relname, source.nspname, source.relname
 	FROM r JOIN pg_rewrite w ON w.ev_class = r.oid AND w.ev_type = '1'
@@ -74,6 +85,7 @@ var pgLateColumns = []struct {
 }{
 	{110000, "i.indnkeyatts", "i.indnatts"},
 	{110000, "p.prokind", "(CASE WHEN p.proisagg OR p.proiswindow THEN 'a' ELSE 'f' END)"},
+	{110000, "k.conparentid", "0"},
 	{120000, "co.collisdeterministic", "true"},
 }
 
@@ -112,6 +124,9 @@ func (c *Catalog) readPostgres(r *reader) error {
 	}
 	for _, row := range r.rows(pgForVersion(pgKeys, version)) {
 		c.tableOf(row).addKeyPart(row[2], postgresKeyPart(row[3], row[4], row[5]))
+	}
+	for _, row := range r.rows(pgForVersion(pgForeignKeys, version)) {
+		c.tableOf(row).addForeignKeyPart(row[2:])
 	}
 	for _, row := range r.rows(pgViewSources) {
 		t := c.tableOf(row)

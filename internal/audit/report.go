@@ -15,6 +15,7 @@ type Finding struct {
 	Name     string   `json:"name,omitempty"`  // of the key, column, routine or policy entry
 	Problem  string   `json:"problem"`
 	Advice   string   `json:"advice"`
+	Policy   string   `json:"policy,omitempty"` // the lines to add to the policy
 }
 
 // A Severity says how bad a finding is.
@@ -33,6 +34,7 @@ type Kind string
 // The kinds.
 const (
 	GlobalKey      Kind = "global-key"
+	UnfencedChild  Kind = "unfenced-child"
 	NullableTenant Kind = "nullable-tenant"
 	CaselessTenant Kind = "case-insensitive-tenant"
 	NoRollback     Kind = "no-rollback"
@@ -43,4 +45,4 @@ const (
 )
 
 // Kinds lists the kinds, in the order that they have within a severity.
-var Kinds = []Kind{GlobalKey, NullableTenant, CaselessTenant, NoRollback, HidingView, StoredUpsert, Unmatched, Unreadable}
+var Kinds = []Kind{GlobalKey, UnfencedChild, NullableTenant, CaselessTenant, NoRollback, HidingView, StoredUpsert, Unmatched, Unreadable}

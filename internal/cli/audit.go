@@ -83,7 +83,11 @@ func printReport(w io.Writer, report audit.Report) {
 		if f.Table != "" {
 			heading += " " + p.paint(bold, oneLine(f.Table))
 		}
-		fmt.Fprintf(w, "%s\n  %s\n  %s\n\n", heading, oneLine(f.Problem), oneLine(f.Advice))
+		fmt.Fprintf(w, "%s\n  %s\n  %s\n", heading, oneLine(f.Problem), oneLine(f.Advice))
+		for line := range strings.Lines(f.Policy) {
+			fmt.Fprintf(w, "    %s\n", oneLine(strings.TrimSuffix(line, "\n")))
+		}
+		fmt.Fprintln(w)
 	}
 	fmt.Fprintf(w, "Tenant tables: %d of %d. Findings: %d high, %d medium, %d low.\n",
 		report.TenantTables, report.Tables, counts[audit.High], counts[audit.Medium], counts[audit.Low])

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,9 +34,6 @@ mode. It reads only the catalog.
 		if err != nil {
 			return err
 		}
-		if _, err := policy.Parse("the policy for this database", []byte(text), nil); err != nil {
-			return err
-		}
 		_, err = fmt.Fprint(cmd.OutOrStdout(), text)
 		return err
 	}
@@ -58,7 +56,7 @@ listen = "127.0.0.1:9187"
 
 [fence]
 %stenant_column = %q
-
+%s
 # "observe" changes nothing, and reports what "enforce" would refuse.
 mode = "observe"
 
@@ -87,16 +85,46 @@ func firstPolicy(db *database, column string) (string, error) {
 	case len(with) == 0:
 		return "", fmt.Errorf("no table has a column named %q", column)
 	}
-	notes := commentList("Tables that have this column, and are fenced", with) +
-		commentList("Tables that lack it, and are left alone", without) +
-		commentList("Other columns that may hold a tenant", others)
 
 	port := db.dialect.Port
 	if strings.HasSuffix(db.address, fmt.Sprint(":", port)) { // The upstream is a pooler on its usual port.
 		port++
 	}
 	listen := fmt.Sprint("127.0.0.1:", port)
-	return fmt.Sprintf(firstPolicyFormat, db.dialect.Protocol, listen, db.address, notes, column), nil
+	format := func(notes, children string) string {
+		return fmt.Sprintf(firstPolicyFormat, db.dialect.Protocol, listen, db.address, notes, column, children)
+	}
+	p, err := policy.Parse("the policy for this database", []byte(format("", "")), nil)
+	if err != nil {
+		return "", err
+	}
+
+	var declared []string
+	var guessed strings.Builder
+	for _, child := range db.catalog.Children(p) {
+		if child.Guessed {
+			fmt.Fprintf(&guessed, "\n## %s may be a child, by its names: %s\n", oneLine(child.Table), oneLine(child.Paths[0]))
+			guessed.WriteString(commentOut(child.Entry))
+			continue
+		}
+		declared = append(declared, child.Table+": "+strings.Join(child.Paths, "; "))
+		without = slices.DeleteFunc(without, func(table string) bool { return table == child.Table })
+	}
+	notes := commentList("Tables that have this column, and are fenced", with) +
+		commentList("Tables that lack it, and are left alone", without) +
+		commentList("Other columns that may hold a tenant", others)
+	children := ""
+	if len(declared) > 0 {
+		children = "\n" + commentList("Tables that get their tenant by a foreign key", declared) + "children = \"fence\"\n"
+	}
+	return format(notes, children) + guessed.String(), nil
+}
+
+func commentOut(lines string) (text string) {
+	for line := range strings.Lines(lines) {
+		text += "# " + line
+	}
+	return text
 }
 
 func commentList(heading string, items []string) string {

@@ -65,10 +65,18 @@ func (s *Statement) sayBinding(b *rewrite.Binding) {
 			kept = append(kept, column.Name)
 		}
 	}
+	if len(b.Lineages) > 0 {
+		tenants = append(tenants, "tenant by its parents")
+	}
 	if b.Decision.System {
 		s.say("fence", `no tenant test, since the login has scope = "system"`)
 	} else {
 		s.say("fence", "the stored row's %s must equal the written row's", strings.Join(tenants, " and "))
+	}
+	for _, lineage := range b.Lineages {
+		for _, path := range lineage.Paths(b.Table) {
+			s.say("parent", "%s", path)
+		}
 	}
 	for _, condition := range b.Decision.Visible {
 		s.say("visible", "%s", condition)
@@ -125,7 +133,7 @@ func (s *Statement) sayNoUpsert(routine bool) {
 	case routine:
 		s.say("action", "none: it stores an upsert where no fence can reach it, which is logged and counted")
 	case len(s.Text) > 1:
-		s.say("action", `bound: it reaches only the tenant's rows, because of updates = "fence"`)
+		s.say("action", `bound: it writes only the tenant's rows, because of updates = "fence" or other_tenant = "strict"`)
 	default:
 		s.say("action", "none: it holds no upsert to fence, and runs as sent")
 	}
