@@ -1,0 +1,85 @@
+package postgres_test
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/fenceproxy/fenceproxy/internal/testbed"
+)
+
+const smallBudget = "[limits]\nmemory = \"4MiB\""
+
+func padded(sql string, size int) string { return sql + " /* " + strings.Repeat("x", size) + " */" }
+
+func awaitMemory(t *testing.T, proxy *testbed.Proxy, holds func(used float64) bool) {
+	t.Helper()
+	eventually(t, "the expected use of memory", func() bool { return holds(proxy.Metric("fenceproxy_memory_used_bytes")) })
+}
+
+func isZero(used float64) bool { return used == 0 }
+
+func TestLargeStatementsTakeTurnsWithinTheBudget(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy(smallBudget)
+	var clients sync.WaitGroup
+	for range 6 {
+		conn := b.connect(proxy.Addr)
+		clients.Go(func() {
+			for sql, want := range map[string]string{mend: "", steal: "23505", "SELECT 1": ""} {
+				if err := run(t, conn, padded(sql, 1<<20)); code(err) != want {
+					t.Errorf("%s: %v", sql, err)
+				}
+			}
+		})
+	}
+	clients.Wait()
+	awaitMemory(t, proxy, isZero)
+}
+
+func TestWhatTheBudgetCannotHoldIsRejected(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy("strategy = \"verify\"\n" + smallBudget)
+	conn := b.connect(proxy.Addr)
+	huge := padded(mend, 5<<20)
+	wantCode(t, run(t, conn, huge), "0A000", "limits.memory")
+	wantCode(t, conn.ExecParams(patience(t), huge, nil, nil, nil, nil).Read().Err, "0A000", "limits.memory")
+	wantCode(t, run(t, conn, mend+" RETURNING repeat('x', 5000000)"), "0A000", "limits.memory")
+	if got := valueOn(t, conn, "SELECT body FROM docs WHERE slug = 'ours'"); got != "old" {
+		t.Errorf("the row has %q", got)
+	}
+	awaitMemory(t, proxy, isZero)
+}
+
+func TestPreparedTextsCountTowardsTheBudget(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy(smallBudget)
+	first, second := b.connect(proxy.Addr), b.connect(proxy.Addr)
+	var err error
+	for n := 0; n < 20 && err == nil; n++ {
+		_, err = first.Prepare(patience(t), fmt.Sprint("s", n), padded(mend, 300<<10), nil)
+	}
+	wantCode(t, err, "0A000", "limits.memory")
+	_, err = second.Prepare(patience(t), "small", mend, nil)
+	check(t, err)
+	check(t, run(t, first, "DEALLOCATE ALL"))
+	awaitMemory(t, proxy, isZero)
+}
+
+func TestAClientThatStallsWithinAStatementBlocksNoSmallerOne(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy(smallBudget)
+	stalled := hijack(t, b.connect(proxy.Addr))
+	_, err := stalled.conn.Write([]byte("Q\x00\x1b\x00\x00SELECT"))
+	check(t, err)
+	awaitMemory(t, proxy, func(used float64) bool { return used > 3<<20 })
+	conn := b.connect(proxy.Addr)
+	check(t, run(t, conn, mend))
+	check(t, run(t, conn, padded(mend, 100<<10)))
+	if proxy.Metric("fenceproxy_rejections_total") != 0 {
+		t.Error("the smaller statements waited until the stalled one was rejected")
+	}
+	check(t, stalled.conn.Close())
+	awaitMemory(t, proxy, isZero)
+}
