@@ -27,7 +27,7 @@ func TestRefusalsAreCountedAndLoggedWithNoValues(t *testing.T) {
 		wantCode(t, run(t, conn, "INSERT INTO docs (id) VALUES (1) ON CONFLICT DO NOTHING"), "23505")
 		wantCode(t, conn.ExecParams(patience(t), upsert, params("us", "archived", "confidential"), nil, nil, nil).Read().Err, "23505")
 		check(t, run(t, conn, "INSERT INTO tags VALUES ('go') ON CONFLICT DO NOTHING"))
-		check(t, run(t, conn, "INSERT INTO docs (id) SELECT uses FROM tags LIMIT 1 ON CONFLICT DO NOTHING"))
+		check(t, run(t, conn, "INSERT INTO docs (org_id) VALUES ('us') ON CONFLICT (id) DO NOTHING"))
 		check(t, run(t, conn, "CREATE OR REPLACE PROCEDURE p() LANGUAGE sql AS $$"+steal+"$$"))
 		wantCode(t, run(t, conn, "DO $$ BEGIN EXECUTE $q$"+steal+"$q$; END $$"), "0A000")
 
@@ -62,7 +62,7 @@ func TestObserveReportsWhatEnforceWouldDo(t *testing.T) {
 		steal,
 		"BEGIN; " + steal + "; " + mend + "; COMMIT",
 		"INSERT INTO docs (id) VALUES (1) ON CONFLICT DO NOTHING",
-		"INSERT INTO docs (id) SELECT uses FROM tags LIMIT 1 ON CONFLICT DO NOTHING",
+		"INSERT INTO docs (org_id) VALUES ('us') ON CONFLICT (id) DO NOTHING",
 		"DO $$ BEGIN EXECUTE $q$" + steal + "$q$; END $$",
 	} {
 		check(t, run(t, conn, sql))

@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -30,6 +31,9 @@ func race(t *testing.T, b *bed, addr, form, isolation string) (broken int64) {
 	b.exec(raceSchema)
 	var lost, acknowledged atomic.Int64
 	var tenants sync.WaitGroup
+	// DO NOTHING does not refuse for a row that comes and goes while it runs, so no row is deleted during one.
+	var skipping sync.RWMutex
+	skips := strings.Contains(form, "NOTHING")
 	for n := range 4 {
 		conn, ctx, tenant := b.connect(addr), patience(t), fmt.Sprint("t", n)
 		check(t, run(t, conn, "SET default_transaction_isolation = '"+isolation+"'"))
@@ -40,7 +44,14 @@ func race(t *testing.T, b *bed, addr, form, isolation string) (broken int64) {
 			}
 			for i := range 60 {
 				k, payload := fmt.Sprint(random.IntN(2)), fmt.Sprint(tenant, "-", i)
-				switch got := code(exec(form, k, tenant, payload).Err); got {
+				if skips {
+					skipping.RLock()
+				}
+				got := code(exec(form, k, tenant, payload).Err)
+				if skips {
+					skipping.RUnlock()
+				}
+				switch got {
 				case "23505", "40001":
 					continue
 				case "":
@@ -49,11 +60,13 @@ func race(t *testing.T, b *bed, addr, form, isolation string) (broken int64) {
 					t.Errorf("got %s", got)
 				}
 				rows := exec("SELECT payload FROM slots WHERE k = $1 AND org_id = $2", k, tenant).Rows
-				if len(rows) != 1 || !strings.HasPrefix(string(rows[0][0]), tenant) || !strings.Contains(form, "NOTHING") && string(rows[0][0]) != payload {
+				if len(rows) != 1 || !strings.HasPrefix(string(rows[0][0]), tenant) || !skips && string(rows[0][0]) != payload {
 					lost.Add(1)
 				}
 				if random.IntN(3) > 0 {
+					skipping.Lock()
 					exec("DELETE FROM slots WHERE org_id = $1", tenant)
+					skipping.Unlock()
 				}
 			}
 		})
@@ -88,6 +101,56 @@ func TestRacingTenants(t *testing.T) {
 	})
 }
 
+// deadlocks has one tenant's connections upsert a row and then update it, each in a transaction, and counts the deadlocks.
+// A lock that a check took on the row would have to be upgraded.
+func deadlocks(t *testing.T, b *bed, addr, form, isolation string) int64 {
+	b.exec(raceSchema)
+	var count atomic.Int64
+	var clients sync.WaitGroup
+	for range 4 {
+		conn, ctx := b.connect(addr), patience(t)
+		clients.Go(func() {
+			for i := range 15 {
+				k := fmt.Sprint(i / 5)
+				err := errors.Join(
+					run(t, conn, "BEGIN ISOLATION LEVEL "+isolation),
+					conn.ExecParams(ctx, form, params(k, "us", "us"), nil, nil, nil).Read().Err,
+					run(t, conn, "UPDATE slots SET payload = 'us again' WHERE k = "+k+"; COMMIT"),
+				)
+				if code(err) == "40P01" {
+					count.Add(1)
+				}
+				if err != nil && run(t, conn, "ROLLBACK") != nil {
+					t.Errorf("the session did not survive %v", err)
+				}
+			}
+		})
+	}
+	clients.Wait()
+	return count.Load()
+}
+
+func TestNoDeadlockIsAdded(t *testing.T) {
+	b := onOne(t)
+	proxies := map[string]string{}
+	for name, policy := range modes {
+		proxies[name] = b.proxy(policy).Addr
+	}
+	for name, form := range raceForms {
+		if name == "MERGE" && !b.server.Release.Is("postgres>=15") {
+			continue
+		}
+		for _, isolation := range []string{"read committed", "repeatable read"} {
+			direct := deadlocks(t, b, b.server.Addr, form, isolation)
+			for mode, addr := range proxies {
+				if got := deadlocks(t, b, addr, form, isolation); got > direct {
+					t.Errorf("%s, %s, %s: %d deadlocks, and %d on a direct connection", name, isolation, mode, got, direct)
+				}
+			}
+		}
+	}
+}
+
 // pausedAfterWrite makes each INSERT on docs wait, once its rows are written, until the returned function is called.
 func pausedAfterWrite(b *bed) (waiting func() bool, resume func()) {
 	b.exec(`CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END $$;
@@ -105,6 +168,9 @@ func TestDeathBeforeTheVerdictCommitsNothing(t *testing.T) {
 			"simple, all own": {query(fmt.Sprintf(sql, "ours"))},
 			"extended":        append(unnamedRun(fmt.Sprintf(sql, "theirs")), syncMessage),
 		} {
+			if victim == "client" && name == "simple, all own" {
+				continue // A direct connection would commit it too.
+			}
 			t.Run(victim+"/"+name, func(t *testing.T) {
 				b := onOne(t)
 				waiting, resume := pausedAfterWrite(b)
@@ -133,22 +199,30 @@ func TestDeathBeforeTheVerdictCommitsNothing(t *testing.T) {
 	}
 }
 
-func TestDoNothingRunsAgainIfItsRivalVanishes(t *testing.T) {
-	for _, how := range []way{simple, unnamed} {
-		t.Run(string(how), func(t *testing.T) {
-			b := onOne(t)
-			waiting, resume := pausedAfterWrite(b)
-			conn := b.connect(b.proxy("").Addr)
-			got := make(chan answer)
-			go func() {
-				got <- ask(t, conn, how, "", "INSERT INTO docs VALUES (7, 'us', 'fresh'), (8, 'us', 'theirs') ON CONFLICT DO NOTHING RETURNING id", nil)
-			}()
-			eventually(t, "the statement", waiting)
-			b.exec("DELETE FROM docs WHERE id = 1")
-			resume()
-			if a := <-got; a.text != "id:23 [[7] [8]] INSERT 0 2; status I" {
-				t.Errorf("got %s", a.text)
+func TestDoNothingMeetsARowThatIsCommittedWhileItWaits(t *testing.T) {
+	onEach(t, func(t *testing.T, b *bed) {
+		rival := b.connect(b.server.Addr)
+		for _, strategy := range strategies {
+			conn := b.connect(b.proxy(modes[strategy]).Addr)
+			for _, source := range []string{"VALUES (7, 'us', 'fresh'), (8, 'us', 'raced')", "SELECT 7, 'us', 'fresh' UNION ALL SELECT 8, 'us', 'raced'"} {
+				for _, how := range []way{simple, unnamed} {
+					for owner, want := range map[string]string{"them": "Key (slug)=(raced) already exists", "us": "INSERT 0 1"} {
+						b.exec("DELETE FROM docs WHERE id > 3")
+						check(t, run(t, rival, "BEGIN; INSERT INTO docs VALUES (9, '"+owner+"', 'raced')"))
+						got := make(chan answer)
+						go func() { got <- ask(t, conn, how, "", "INSERT INTO docs "+source+" ON CONFLICT DO NOTHING", nil) }()
+						eventually(t, "the wait for the rival", func() bool {
+							return b.value("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'") == "1"
+						})
+						check(t, run(t, rival, "COMMIT"))
+						a := <-got
+						kept := b.value("SELECT count(*) FROM docs WHERE id = 7") == "1"
+						if !strings.Contains(a.text, want) || kept != (owner == "us") {
+							t.Errorf("%s, %s, %s, a row of %q: got %s, and the new row is kept: %t", strategy, how, source, owner, a.text, kept)
+						}
+					}
+				}
 			}
-		})
-	}
+		}
+	})
 }

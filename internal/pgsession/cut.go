@@ -37,7 +37,8 @@ func (s *script) lastEnding() ending {
 func (s *script) cutBefore(st *pglex.Statement) error {
 	waited := time.Now()
 	err := s.catchUp()
-	if st.Text = s.text(); err == nil && !s.cut {
+	st.Text = s.text()
+	if err == nil && !s.cut {
 		err = s.checkSyntax()
 	}
 	if err == nil && s.part.statements > 0 {
@@ -61,12 +62,14 @@ func (s *script) checkSyntax() error {
 		effect, _ := pgrewrite.EffectOf(st)
 		commits = effect == pgrewrite.Ends
 	}
-	if s.checkedSyntax = true; !commits {
+	s.checkedSyntax = true
+	if !commits {
 		return nil
 	}
 	request := &pgwire.Request{Audience: pgwire.ToNobody}
 	err := c.exchange(request, func() error { return c.relay.Try(string(text), nil, request) })
-	if request.Err == nil || request.Err.Routine == "exec_parse_message" { // which says only that there are several statements
+	// The error of exec_parse_message says only that there are several statements.
+	if request.Err == nil || request.Err.Routine == "exec_parse_message" {
 		return c.resync()
 	}
 	return errors.Join(err, c.relay.SayError(request.Err))
@@ -89,7 +92,7 @@ func (s *script) send(to int, end ending) error {
 		c.endBatch()
 		return c.pass(&s.message, nil)
 	}
-	request := &pgwire.Request{MayCopy: copies, OwnReady: end != finishes}
+	request := &pgwire.Request{MayCopy: copies, Trailers: p.trailers, OwnReady: end != finishes}
 	if p.watch != nil {
 		request.Watcher = p.watch
 	}
@@ -143,30 +146,37 @@ func (s *script) checkMode() error {
 	return c.raise(c.rejection(modeChanged))
 }
 
-// checked runs one statement by itself, for its verdict. With no source, the plan is the statement's own.
-func (s *script) checked(st *pglex.Statement, run *execution, effect pgrewrite.Effect) (err error) {
+// trail puts a plan's trailer, if it has one, behind the statement that was added last.
+func (s *script) trail(st *pglex.Statement, plan *pgrewrite.Plan) {
+	if plan.Trailer() == "" {
+		return
+	}
+	end := int(st.Tokens[len(st.Tokens)-1].End)
+	s.part.edits = append(s.part.edits, pgrewrite.Edit{Start: end, End: end, Text: ";" + plan.Trailer()})
+	s.part.trailers = append(s.part.trailers, s.c.trailer(plan, s.part.statements, nil))
+}
+
+// verify runs one statement as a part by itself, for its verdict. plan has its edits, and may be nil. runs is the plan that it runs.
+func (s *script) verify(st *pglex.Statement, plan, runs *pgrewrite.Plan, effect pgrewrite.Effect) error {
 	c := s.c
 	if err := s.cutBefore(st); err != nil {
 		return err
 	}
-	self := &statement{mode: s.mode, splice: &pgrewrite.Splice{Text: s.text(), From: st.Start, To: st.End}}
-	if run.source != nil {
-		run.execute = self
-	} else {
-		run.source, self.splice.Edits = self, run.plan.AppendEdits(nil, st)
-	}
-	run.send = func(prelude []string, request *pgwire.Request, _ bool) error {
-		p := part{from: st.Start, edits: self.splice.Edits, watch: &watch{c: c, encoding: s.mode.Encoding, plans: []*pgrewrite.Plan{run.plan}}}
-		if len(prelude) > 0 {
-			// In one message, the statement cannot run if its transaction has failed to begin.
-			p.edits = slices.Insert(slices.Clone(p.edits), 0, pgrewrite.Edit{Start: st.Start, End: st.Start, Text: strings.Join(prelude, ";") + ";"})
-		}
+	s.part = part{from: st.Start}
+	s.add(st, plan, effect)
+	s.watchFor(runs)
+	s.trail(st, runs)
+	p := s.part
+	s.cut, s.part = true, part{from: st.End}
+	send := func(prelude []string, request *pgwire.Request) error {
+		// In one message, the statement cannot run if its transaction has failed to begin.
+		p.edits = slices.Insert(p.edits, 0, pgrewrite.Edit{Start: st.Start, End: st.Start, Text: strings.Join(prelude, ";") + ";"})
 		request.SkipTags, request.OwnReady = len(prelude), true
 		return s.transmit(p, st.End, request)
 	}
-	s.cut, s.part = true, part{from: st.End}
-	tag, err := c.runChecked(run, st.Last())
-	if c.follow(effect); err != nil {
+	tag, err := c.verify(&execution{plan: runs, send: send}, st.Last())
+	c.follow(effect)
+	if err != nil {
 		return err
 	}
 	if st.Last() {

@@ -27,11 +27,11 @@ func (c *conn) execute(h pgwire.Header) error {
 	delete(c.portals, string(name))
 	s := p.statement
 	switch {
-	case c.block.wrapped() && (s.effect == pgrewrite.Begins || s.effect == pgrewrite.Ends || s.effect == pgrewrite.NeedsBlock):
-		return c.executeInWrapper(h, s.effect)
 	case p.plan == nil || s.effect == pgrewrite.Prepares:
-	case p.plan.NeedsVerdict():
-		return c.executeChecked(h, p)
+	case p.plan.MayRefuse():
+		return c.executeVerified(h, p)
+	case p.plan.Trailer() != "":
+		return c.executeWithTrailer(h, p)
 	default:
 		c.count(p.plan, false)
 	}
@@ -63,63 +63,35 @@ func (c *conn) portalWatch(p portal) *watch {
 	return c.watchOf(&statement{plan: p.plan, splice: p.statement.splice, mode: p.statement.mode})
 }
 
-// executeInWrapper runs a client's transaction control while the proxy's own transaction is open.
-func (c *conn) executeInWrapper(h pgwire.Header, effect pgrewrite.Effect) error {
-	if effect == pgrewrite.NeedsBlock {
-		// It would have failed, and taken the implicit transaction with it. Its portal goes too, so a savepoint draws the error.
-		return errors.Join(c.relay.Drop(h), c.unwrap(), c.startAll(pgwire.ToProxy, savepoint))
-	}
-	c.follow(effect)
-	request := &pgwire.Request{Watcher: &watch{c: c, begins: true}}
+// executeWithTrailer sends the trailer in the same write as the Execute, and waits for neither.
+func (c *conn) executeWithTrailer(h pgwire.Header, p portal) error {
+	c.count(p.plan, false)
+	c.follow(p.statement.effect)
+	request := &pgwire.Request{Watcher: c.portalWatch(p), Trailers: []pgwire.Trailer{c.trailer(p.plan, 1, nil)}}
 	if err := c.relay.Forward(h, request); err != nil {
 		return err
 	}
-	if err := c.await(request); err != nil {
-		return err
-	}
-	c.block.unwrap()
-	c.block.follow(effect)
-	return nil
+	return c.relay.Call(pgwire.Call{SQL: p.plan.Trailer()}, request)
 }
 
-func (c *conn) executeChecked(h pgwire.Header, p portal) error {
+func (c *conn) executeVerified(h pgwire.Header, p portal) error {
 	body, err := c.relay.Take(h)
 	if err != nil {
 		return err
 	}
-	_, name, _ := cutBind(p.bind)
-	run := &execution{plan: p.plan, source: p.runs, bind: p.bind, final: c.statements.byName[string(name)] != p.statement}
-	if p.runs != p.statement {
-		run.execute = p.statement
-	}
-	run.send = func(prelude []string, request *pgwire.Request, again bool) error {
-		for _, sql := range prelude {
-			if _, err := c.start(pgwire.Call{SQL: sql}, pgwire.ToProxy); err != nil {
-				return err
-			}
-		}
-		if again {
-			if err := c.rebind(p); err != nil {
-				return err
-			}
-		}
+	run := &execution{plan: p.plan, bound: p.statement, bind: p.bind}
+	run.send = func(prelude []string, request *pgwire.Request) error {
 		request.Watcher = c.portalWatch(p)
-		return c.relay.Send(pgwire.Execute, body, request)
+		err := errors.Join(c.startAll(pgwire.ToProxy, prelude...), c.relay.Send(pgwire.Execute, body, request))
+		if err != nil || len(request.Trailers) == 0 {
+			return err
+		}
+		return c.relay.Call(pgwire.Call{SQL: p.plan.Trailer()}, request)
 	}
-	tag, err := c.runChecked(run, false)
+	tag, err := c.verify(run, false)
 	c.follow(p.statement.effect)
 	if err != nil {
 		return err
 	}
 	return c.relay.Say(tag)
-}
-
-// rebind makes a portal anew, since one that has run cannot run again.
-func (c *conn) rebind(p portal) error {
-	portalName, _, _ := cutBind(p.bind)
-	request := &pgwire.Request{Audience: pgwire.ToProxy}
-	if err := c.relay.ClosePortal(string(portalName), request); err != nil {
-		return err
-	}
-	return c.relay.Send(pgwire.Bind, p.bind, request)
 }

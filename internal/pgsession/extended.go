@@ -14,7 +14,7 @@ type portal struct {
 	statement, runs *statement
 	// plan is that of runs when it was bound, or nil.
 	plan *pgrewrite.Plan
-	// bind is the body of the Bind, kept if the plan needs a verdict.
+	// bind is the body of the Bind, kept if the plan has a dry run.
 	bind []byte
 }
 
@@ -146,7 +146,7 @@ func (c *conn) bind(h pgwire.Header) error {
 		return c.relay.Forward(h, nil)
 	}
 	m, key := message{Header: h}, string(portalName)
-	if !c.fresh(s) || s.effect == pgrewrite.Executes || s.plan != nil && s.plan.NeedsVerdict() {
+	if !c.fresh(s) || s.effect == pgrewrite.Executes || s.plan != nil && s.plan.HasDryRun() {
 		if h.Size > c.policy.Limits.StatementSize {
 			return c.rejectMessage(h, c.tooLong())
 		}
@@ -168,6 +168,9 @@ func (c *conn) bind(h pgwire.Header) error {
 	var request *pgwire.Request
 	if p.runs != nil && p.runs.plan != nil {
 		p.plan, p.runs.stale, request = p.runs.plan, p.runs.once, s.request
+	}
+	if p.plan == nil || !p.plan.HasDryRun() {
+		p.bind = nil
 	}
 	if c.portals == nil {
 		c.portals = map[string]portal{}

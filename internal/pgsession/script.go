@@ -36,6 +36,7 @@ type part struct {
 	from       int
 	statements int
 	edits      []pgrewrite.Edit
+	trailers   []pgwire.Trailer
 	watch      *watch
 	effects    []pgrewrite.Effect // other than Plain, in order
 	// outdates is set if it changes what the catalog says.
@@ -75,7 +76,7 @@ var errSkipped = errors.New("the query was skipped")
 
 func (s *script) run() error {
 	c := s.c
-	if c.block.wrapped() || c.modeInDoubt(s.text()) {
+	if c.modeInDoubt(s.text()) {
 		if err := s.catchUp(); err != nil {
 			return err
 		}
@@ -119,7 +120,7 @@ func (s *script) statement(st *pglex.Statement) error {
 		if err := s.cutBefore(st); err != nil {
 			return err
 		}
-		if err := errors.Join(c.unwrap(), c.resync()); err != nil {
+		if err := c.rollBack(); err != nil {
 			return err
 		}
 	}
@@ -127,20 +128,28 @@ func (s *script) statement(st *pglex.Statement) error {
 	if err != nil {
 		return err
 	}
+	// runs is the plan that takes effect now: the statement's own, or that of the statement which it executes.
+	runs := plan
 	var prepared *statement
-	switch {
-	case effect == pgrewrite.Prepares:
+	switch effect {
+	case pgrewrite.Prepares:
+		runs = nil
 		plan, prepared = s.prepare(st, plan, lasting)
-	case effect == pgrewrite.Executes:
-		if err := s.execute(st, subject); err != nil || s.part.from == st.End {
-			return err
-		}
-	case plan != nil && plan.NeedsVerdict():
-		return s.checked(st, &execution{plan: plan}, effect)
-	case plan != nil:
-		c.count(plan, false)
+	case pgrewrite.Executes:
+		runs, err = s.execute(st, subject)
+	}
+	if err != nil {
+		return err
+	}
+	if runs != nil && runs.MayRefuse() {
+		return s.verify(st, plan, runs, effect)
 	}
 	s.add(st, plan, effect)
+	if runs != nil {
+		c.count(runs, false)
+		s.watchFor(runs)
+		s.trail(st, runs)
+	}
 	for _, change := range c.statements.apply(effect, subject, prepared) {
 		change.position = s.part.statements - 1
 		s.watch().undo = append(s.watch().undo, change)
@@ -251,29 +260,24 @@ func (s *script) prepare(st *pglex.Statement, plan *pgrewrite.Plan, lasting bool
 	return plan, prepared
 }
 
-// execute readies the subject of an EXECUTE. If that needs a verdict, it runs the statement too.
-func (s *script) execute(st *pglex.Statement, name string) error {
+// execute readies the subject of an EXECUTE, and returns its plan if it has one.
+func (s *script) execute(st *pglex.Statement, name string) (*pgrewrite.Plan, error) {
 	c := s.c
 	prepared := c.statements.byName[name]
 	if prepared == nil || prepared.splice == nil {
-		return nil
+		return nil, nil
 	}
-	if prepared.executeAs(c.commented(st)); s.part.outdates || !c.fresh(prepared) {
+	prepared.executeAs(c.commented(st))
+	if s.part.outdates || !c.fresh(prepared) {
 		err := s.cutBefore(st)
 		if err != nil || s.doomed() {
-			return err
+			return nil, err
 		}
-		if prepared, err = c.refresh(name); err != nil || prepared == nil {
-			return err
+		prepared, err = c.refresh(name)
+		if err != nil || prepared == nil {
+			return nil, err
 		}
 	}
-	if prepared.plan == nil {
-		return nil
-	}
-	if prepared.stale = prepared.once; prepared.plan.NeedsVerdict() {
-		return s.checked(st, &execution{plan: prepared.plan, source: prepared}, pgrewrite.Executes)
-	}
-	c.count(prepared.plan, false)
-	s.watchFor(prepared.plan)
-	return nil
+	prepared.stale = prepared.once
+	return prepared.plan, nil
 }

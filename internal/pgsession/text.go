@@ -148,21 +148,10 @@ func (c *conn) reject(why *rewrite.Rejection) error {
 
 // rejectMessage rejects a message without keeping any of it.
 func (c *conn) rejectMessage(h pgwire.Header, why *rewrite.Rejection) error {
-	if c.simple && c.block.wrapped() {
-		return c.rejectInWrapper(h, why)
-	}
 	if err := c.reject(why); err != nil {
 		return err
 	}
 	return c.relay.Drop(h)
-}
-
-func (c *conn) rejectInWrapper(h pgwire.Header, why *rewrite.Rejection) error {
-	c.simple = false
-	if err := c.rejectMessage(h, why); err != nil {
-		return err
-	}
-	return c.finishBatch(true, nil)
 }
 
 func (c *conn) rejection(why *rewrite.Rejection) *watch {

@@ -1,11 +1,7 @@
 package pgsession
 
 import (
-	"errors"
-	"io"
-
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
-	"github.com/fenceproxy/fenceproxy/wire"
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
@@ -52,74 +48,73 @@ func (c *conn) atRest() {
 }
 
 func (c *conn) sync(h pgwire.Header) error {
-	if !c.block.wrapped() {
-		c.endBatch()
-		return c.relay.Forward(h, nil)
-	}
-	if copying, err := c.relay.AwaitCopy(); err != nil || copying {
-		return errors.Join(err, c.relay.Drop(h))
-	}
-	if err := c.relay.Drop(h); err != nil {
-		return err
-	}
-	return c.finishBatch(false, nil)
-}
-
-func (c *conn) functionCall(h pgwire.Header) error {
-	c.facts.forget() // the function may be set_config
-	if c.block.wrapped() {
-		c.block.unwrap()
-		if _, err := c.start(pgwire.Call{SQL: "COMMIT"}, pgwire.ToProxyWithNotices); err != nil {
-			return err
-		}
-	}
 	c.endBatch()
 	return c.relay.Forward(h, nil)
 }
 
-// finishBatch ends a batch that the proxy has broken up: it closes its own
-// transaction, and sends the ReadyForQuery. tag is the last statement's, which the
-// server sends only once the commit has succeeded.
+func (c *conn) functionCall(h pgwire.Header) error {
+	c.facts.forget() // the function may be set_config
+	return c.sync(h)
+}
+
+// finishBatch ends a script that the proxy has cut: it ends the wrapper, and sends the
+// ReadyForQuery. tag is the last statement's, which the server sends only once the commit has succeeded.
 func (c *conn) finishBatch(failed bool, tag []byte) error {
+	commit := &pgwire.Request{Audience: pgwire.ToProxyWithNotices, OwnReady: true}
 	if c.block.wrapped() && !failed {
-		if c.link.Client.Gone() {
-			return &wire.Error{Side: wire.Client, Err: io.EOF}
-		}
-		commit, err := c.start(pgwire.Call{SQL: "COMMIT"}, pgwire.ToProxyWithNotices)
-		if err == nil {
-			err = c.resync()
-		}
-		if err != nil {
+		if err := c.relay.Send(pgwire.Query, []byte("COMMIT\x00"), commit); err != nil {
 			return err
 		}
-		failed = commit.Failed
 	}
 	if err := c.resync(); err != nil {
 		return err
 	}
 	if c.block.wrapped() && c.relay.Status() != pgwire.Idle {
-		if err := c.unwrap(); err != nil {
-			return err
-		}
-		if err := c.resync(); err != nil {
+		if err := c.rollBack(); err != nil {
 			return err
 		}
 	}
 	c.block.unwrap()
-	if !failed {
-		if err := c.relay.Say(tag); err != nil {
-			return err
-		}
+	if failed || commit.Failed {
+		tag = nil
+	}
+	if err := c.relay.Say(tag); err != nil {
+		return err
 	}
 	return c.relay.SayReady()
 }
 
-// unwrap rolls back the proxy's own transaction.
-func (c *conn) unwrap() error {
+// rollBack rolls back what the client takes for an implicit transaction.
+func (c *conn) rollBack() error {
+	if !c.block.wrapped() {
+		// Outside a block, ROLLBACK would log a warning. If BEGIN fails, that rolls back as well.
+		if err := c.startAll(pgwire.ToNobody, "BEGIN"); err != nil {
+			return err
+		}
+	}
 	c.block.unwrap()
 	c.follow(pgrewrite.Ends)
-	_, err := c.start(pgwire.Call{SQL: "ROLLBACK"}, pgwire.ToNobody)
-	return err
+	return c.insist(pgwire.Idle, "ROLLBACK")
+}
+
+// maxTries bounds how often one cancel after another can stop the same statements.
+const maxTries = 100
+
+// insist runs statements of the proxy's own until the server has that status.
+//
+// Any statement of the proxy's can fail, by a cancel or a timeout if by nothing else. Most
+// run on behalf of the client's statement, which then fails with their error. The rest clean
+// up after a statement that has failed already, and all of those go through here.
+func (c *conn) insist(status pgwire.Status, statements ...string) error {
+	for range maxTries {
+		if err := c.startAll(pgwire.ToNobody, statements...); err != nil {
+			return err
+		}
+		if err := c.resync(); err != nil || c.relay.Status() == status {
+			return err
+		}
+	}
+	return &pgwire.Fatal{Code: pgwire.ConnectionFailure, Message: "fenceproxy: the server would not roll back a failed statement"}
 }
 
 // resync ends the open batch, if there is one, and waits for the server's status. An error at the Sync is the client's.
@@ -137,6 +132,15 @@ func (c *conn) resync() error {
 func (c *conn) start(call pgwire.Call, audience pgwire.Audience) (*pgwire.Request, error) {
 	request := &pgwire.Request{Audience: audience}
 	return request, c.relay.Call(call, request)
+}
+
+func (c *conn) startAll(audience pgwire.Audience, statements ...string) error {
+	for _, sql := range statements {
+		if _, err := c.start(pgwire.Call{SQL: sql}, audience); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // call runs a statement of the proxy's own. If it fails, so does the client's.

@@ -9,100 +9,139 @@ import (
 )
 
 const (
-	savepoint  = "SAVEPOINT fenceproxy"
-	rollbackTo = "ROLLBACK TO SAVEPOINT fenceproxy"
-	releaseIt  = "RELEASE SAVEPOINT fenceproxy"
-	// maxAttempts bounds the runs of a statement whose rivals keep being deleted under it.
-	maxAttempts = 5
+	savepoint        = "SAVEPOINT fenceproxy"
+	rollbackTo       = "ROLLBACK TO SAVEPOINT fenceproxy"
+	releaseSavepoint = "RELEASE SAVEPOINT fenceproxy"
 )
 
-// An execution is one run of a statement that needs a verdict.
+// An execution is one run of a statement that the proxy may have to undo.
 type execution struct {
 	plan *pgrewrite.Plan
-	// source is the statement that the plan is for, and execute the EXECUTE that runs it, or nil.
-	source, execute *statement
-	bind            []byte // the body of its Bind, in the extended protocol
-	probed          bool   // a probe has cleared its doubtful rows
-	// final is set if it cannot be sent a second time.
-	final bool
-	// send sends the proxy's statements in prelude, and then the client's.
-	send func(prelude []string, request *pgwire.Request, again bool) error
+	// bound and bind are the prepared statement and the body of its Bind, in the extended protocol.
+	bound *statement
+	bind  []byte
+	// send sends, in one write, the proxy's statements in prelude, the client's statement and its trailer.
+	send func(prelude []string, request *pgwire.Request) error
 }
 
-// A ruling is the sum of the verdicts on one run.
-type ruling struct {
-	pgrewrite.Verdict
-	// probed is the error to answer with, where the server has raised the right one.
-	probed   *pgwire.Notice
-	unjudged bool
+// trailer returns the trailer for the client's statement with that number. What is only
+// observed is reported from it. It puts a refusal in refused, if the plan may give one.
+func (c *conn) trailer(plan *pgrewrite.Plan, after int, refused **pgrewrite.Violation) pgwire.Trailer {
+	return pgwire.Trailer{After: after, OnRow: func(row []string) {
+		refusal, observed := plan.ReadTrailer(row)
+		if observed != nil {
+			c.client.Report.Refusal(c.origin(plan.Skeleton), observed.Refusal, policy.Observe)
+		}
+		if refusal != nil {
+			*refused = refusal
+		}
+	}}
 }
 
-// runChecked runs a statement inside a transaction, asks for its verdict, and
-// lets it stand or undoes it. It sends the results, and returns the command tag.
-// last says that the batch ends right after it.
-func (c *conn) runChecked(run *execution, last bool) ([]byte, error) {
+// verify runs a statement, waits for its verdict, and lets it stand or undoes it. It sends
+// the results, and returns the command tag. last says that the script ends with this statement.
+func (c *conn) verify(run *execution, last bool) ([]byte, error) {
 	if err := c.relay.Settle(); err != nil {
 		return nil, err
 	}
 	var prelude []string
-	if !c.inBlock() {
+	if c.simple && !c.inBlock() {
+		// The server commits at the end of a Query. In the extended protocol it waits for the Sync.
 		prelude = append(prelude, "BEGIN")
 		c.block.wrap()
 	}
-	guarded, audience := run.plan.MayRefuse(), pgwire.ToClient
-	if guarded {
-		prelude, audience = append(prelude, savepoint), pgwire.ToHold
+	if c.inBlock() {
+		prelude = append(prelude, savepoint)
 	}
-	for attempt := 1; ; attempt, prelude = attempt+1, []string{rollbackTo} {
-		request := &pgwire.Request{Audience: audience, HoldTag: 1}
-		var r ruling
-		err := run.send(prelude, request, attempt > 1)
-		if err == nil {
-			err = c.await(request)
-		}
-		if err == nil {
-			r, err = c.judge(run, request.Count())
-		} else if violation := denial(run.plan, request.Err); violation != nil && guarded && errors.Is(err, errStopped) {
-			r, err = c.postMortem(run, violation, request.Err)
-		}
-		if err == nil && r.Finding == pgrewrite.Vanished && attempt < maxAttempts && !run.final {
-			continue
-		}
-		c.count(run.plan, r.unjudged || r.Finding == pgrewrite.Vanished && r.Violation == nil)
-		switch {
-		case err != nil:
-			return nil, err
-		case r.Violation != nil:
-			c.client.Report.Refusal(c.origin(run.plan.Skeleton), r.Violation.Refusal, policy.Enforce)
-			if r.probed == nil {
-				r.probed = asViolation(newError(), r.Violation)
-			}
-			return nil, c.undo(r.probed, r.Violation.Recover)
-		case r.probed != nil:
-			return nil, c.undo(r.probed, false)
-		case request.Overflowed:
-			return nil, c.undo(c.asRejection(newError(), c.rewriter.Reject(c.overflow(request))), false)
-		}
-		if err := c.relay.Say(request.Held); err != nil || !guarded || last && c.block.wrapped() {
-			return request.Tag, err
-		}
-		if c.simple {
-			_, err = c.call(pgwire.Call{SQL: releaseIt})
-		} else {
-			err = errors.Join(c.relay.Say(request.Tag), c.startAll(pgwire.ToProxy, releaseIt))
-			request.Tag = nil
-		}
+	var refusal *pgrewrite.Violation
+	request := &pgwire.Request{Audience: pgwire.ToHold, HoldTag: 1}
+	if run.plan.Trailer() != "" {
+		request.Trailers = []pgwire.Trailer{c.trailer(run.plan, 1, &refusal)}
+	}
+	c.count(run.plan, false)
+	err := run.send(prelude, request)
+	if err == nil {
+		err = c.await(request)
+	}
+	denied := denial(run.plan, request.Err)
+	switch {
+	case denied != nil && errors.Is(err, errStopped):
+		return nil, c.answerDenial(run, denied, request.Err)
+	case err != nil:
+		return nil, err
+	case refusal != nil:
+		return nil, c.refuse(run.plan, refusal)
+	case request.Overflowed:
+		return nil, c.undo(c.asRejection(newError(), c.rewriter.Reject(c.overflow(request))), false)
+	}
+	err = c.relay.Say(request.Held)
+	if err != nil || !c.inBlock() || last && c.block.wrapped() {
 		return request.Tag, err
 	}
+	if c.simple {
+		_, err = c.call(pgwire.Call{SQL: releaseSavepoint})
+		return request.Tag, err
+	}
+	// The tag goes first, so that it cannot follow an error from the RELEASE, for which nobody waits.
+	return nil, errors.Join(c.relay.Say(request.Tag), c.startAll(pgwire.ToProxy, releaseSavepoint))
 }
 
-func (c *conn) startAll(audience pgwire.Audience, statements ...string) error {
-	for _, sql := range statements {
-		if _, err := c.start(pgwire.Call{SQL: sql}, audience); err != nil {
-			return err
+func (c *conn) refuse(plan *pgrewrite.Plan, refusal *pgrewrite.Violation) error {
+	c.client.Report.Refusal(c.origin(plan.Skeleton), refusal.Refusal, policy.Enforce)
+	return c.undo(asViolation(newError(), refusal), refusal.Recover)
+}
+
+// answerDenial answers a permission error that may stand for a refusal. In doubt it is a refusal, which tells the client less.
+func (c *conn) answerDenial(run *execution, refusal *pgrewrite.Violation, denied *pgwire.Notice) error {
+	dry := run.plan.DryRun(denied.Message)
+	if dry == nil {
+		return c.refuse(run.plan, refusal)
+	}
+	verdict, err := c.dryRun(run, dry)
+	if err != nil {
+		return err
+	}
+	if len(verdict) == 0 {
+		return c.refuse(run.plan, refusal)
+	}
+	refusal, _ = dry.Plan.ReadTrailer(verdict[0])
+	if refusal == nil {
+		return c.undo(denied, false)
+	}
+	return c.refuse(run.plan, refusal)
+}
+
+// dryRun returns the rows of the trailer, or none if anything has failed. The caller must undo it.
+func (c *conn) dryRun(run *execution, dry *pgrewrite.DryRun) ([][]string, error) {
+	if err := c.resync(); err != nil {
+		return nil, err
+	}
+	first := rollbackTo
+	if !c.inBlock() {
+		first = "BEGIN"
+		c.block.wrap()
+	}
+	if err := c.startAll(pgwire.ToNobody, first); err != nil {
+		return nil, err
+	}
+	// The dry run has lost the SET clause, from which the server may have inferred a parameter's type.
+	described := &pgwire.Request{Audience: pgwire.ToNobody}
+	if s := run.bound; s != nil && s.described != nil {
+		described = s.described
+	} else if s != nil {
+		err := errors.Join(c.relay.Try(s.splice.String(), pgwire.Declared(s.types), described), c.relay.Await(described))
+		if err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	if _, err := c.start(pgwire.Call{SQL: dry.SQL, Bind: run.bind, Types: described.Types}, pgwire.ToNobody); err != nil {
+		return nil, err
+	}
+	verdict, err := c.start(pgwire.Call{SQL: dry.Plan.Trailer()}, pgwire.ToNobody)
+	if err == nil {
+		err = c.relay.Await(verdict)
+	}
+	return verdict.Rows, err
 }
 
 // undo takes back the statement, and gives the client an error for it. Unless
@@ -110,21 +149,18 @@ func (c *conn) startAll(audience pgwire.Audience, statements ...string) error {
 func (c *conn) undo(failure *pgwire.Notice, recover bool) error {
 	var err error
 	switch {
-	case c.block.wrapped():
-		err = c.unwrap()
+	case c.block.wrapped() || !c.inBlock():
+		err = c.rollBack()
 	case recover:
-		err = c.startAll(pgwire.ToNobody, rollbackTo, releaseIt)
+		err = c.insist(pgwire.InBlock, rollbackTo, releaseSavepoint)
 	default:
-		err = c.startAll(pgwire.ToNobody, rollbackTo, releaseIt, c.rewriter.RejectionSQL())
-	}
-	if err == nil {
-		err = c.relay.AwaitAll()
-	}
-	if err == nil {
-		c.relay.Skip()
-		err = c.relay.SayError(failure)
+		err = c.insist(pgwire.BlockFailed, c.rewriter.RejectionSQL())
 	}
 	if err != nil {
+		return err
+	}
+	c.relay.Skip()
+	if err := c.relay.SayError(failure); err != nil {
 		return err
 	}
 	return errStopped

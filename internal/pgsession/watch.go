@@ -29,7 +29,8 @@ type watch struct {
 func (w *watch) Amend(n *pgwire.Notice) pgwire.Amendment {
 	rewriter := w.c.rewriter
 	rejected := slices.IndexFunc(w.plans, func(p *pgrewrite.Plan) bool { return p.Rejection != nil })
-	switch marked := n.Code == pgwire.InvalidText && rewriter.Marked(n.Message); {
+	marked := n.Code == pgwire.InvalidText && rewriter.Marked(n.Message)
+	switch {
 	case w.begins && n.Code == pgwire.ActiveTransaction && n.SeverityUnlocalized == "WARNING":
 		return pgwire.Dropped
 	case marked && w.instead != nil:
@@ -45,9 +46,11 @@ func (w *watch) Amend(n *pgwire.Notice) pgwire.Amendment {
 		return pgwire.Changed
 	}
 	for _, plan := range w.plans {
-		if violation := denial(plan, n); violation != nil && plan.MayRefuse() {
-			return pgwire.Dropped // the statement ran under a savepoint, and its runner answers
-		} else if violation != nil {
+		violation := denial(plan, n)
+		if violation != nil && plan.MayRefuse() {
+			return pgwire.Dropped // verify is waiting for the statement, and gives the answer.
+		}
+		if violation != nil {
 			w.c.client.Report.Refusal(w.c.origin(plan.Skeleton), violation.Refusal, policy.Enforce)
 			asViolation(n, violation).Where = ""
 			return pgwire.Changed

@@ -76,6 +76,12 @@ func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, updates
 	}
 }
 
+// catchesRefusal reports whether a handler may be for the error that a guard raises, or for the unique violation that it stands for.
+func (b *block) catchesRefusal() bool {
+	return b.has(span{0, len(b.body.Tokens)}, "others", "sqlstate", "unique_violation", "integrity_constraint_violation",
+		"invalid_text_representation", "data_exception")
+}
+
 // commands splits the body at its semicolons.
 func (b *block) commands() (all []span) {
 	for from := 0; from < len(b.body.Tokens); from = all[len(all)-1].to + 1 {

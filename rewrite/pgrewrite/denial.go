@@ -1,6 +1,12 @@
 package pgrewrite
 
-import "strings"
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/fenceproxy/fenceproxy/rewrite"
+)
 
 // A denial is an upsert that row-level security can stop before its guard runs.
 // PostgreSQL 15.20 tests the stored row against the policies first, and gives
@@ -8,8 +14,16 @@ import "strings"
 // Only the last may keep that error.
 type denial struct {
 	site site
-	// skips tells them apart. It is nil if no row is read-only, or if there is no way to tell.
-	skips *skipCheck
+	// dryRun tells them apart. It is nil if no row is read-only, or if there is no way to tell.
+	dryRun *DryRun
+}
+
+// A DryRun is an upsert that has failed, as a DO NOTHING that must be rolled back. If the
+// trailer of its Plan gives no refusal, the row that the upsert met was a read-only one.
+type DryRun struct {
+	// SQL takes the parameters of the upsert.
+	SQL  string
+	Plan *Plan
 }
 
 func (b *builder) expectDenial(w *write, g *gate, keys []*Key) {
@@ -17,12 +31,26 @@ func (b *builder) expectDenial(w *write, g *gate, keys []*Key) {
 	if len(keys) > 0 {
 		d.site.key = keys[0]
 	}
-	if !g.OnePolicy {
-		if d.skips = b.skipCheck(w, *g, keys); d.skips != nil {
-			d.skips.postMortem = true
-		}
+	if !g.OnePolicy && b.verifiable() && !b.st.Is(0, "prepare") {
+		b.plan.Reusable = false
+		d.dryRun = b.dryRun(w, *g)
 	}
 	b.plan.denials = append(b.plan.denials, d)
+}
+
+// dryRun returns nil if the sent keys cannot be known.
+func (b *builder) dryRun(w *write, g gate) *DryRun {
+	dry := *b
+	dry.plan = &Plan{mark: b.plan.mark}
+	g.plan.Action = rewrite.Verified
+	c := dry.skipCheck(w, &g)
+	if c == nil || !c.findsHidden() || len(b.shape.writes) > 1 || c.spell(true) != nil {
+		return nil
+	}
+	dry.replace(span{w.do, w.where.to}, " DO NOTHING ")
+	dry.plan.finish()
+	splice := Splice{Text: b.st.Text, From: b.st.Start, To: b.st.End, Edits: dry.plan.AppendEdits(nil, b.st)}
+	return &DryRun{SQL: splice.String(), Plan: dry.plan}
 }
 
 // denial finds the upsert that a permission error is about. Every translation of the message keeps the keyword.
@@ -35,28 +63,30 @@ func (p *Plan) denial(message string) *denial {
 	return nil
 }
 
+// parameterContext matches the context that log_parameter_max_length_on_error gives every error of a portal.
+var parameterContext = regexp.MustCompile(`^(unnamed portal|portal "[^\n]*") with parameters: `)
+
 // Denial returns the violation for a permission error that row-level security
 // raised on the row that an upsert met, or nil for any other. One with a context
 // comes from a routine, unless the upsert is in a DO block.
 func (p *Plan) Denial(message, context string) *Violation {
 	d := p.denial(message)
-	if d == nil || context != "" && p.body == nil {
+	if d == nil || context != "" && p.body == nil && !parameterContext.MatchString(context) {
 		return nil
 	}
 	return d.site.violation(string(hiddenCode), "")
 }
 
-// PostMortem returns the question that tells whether a Denial was for a read-only
-// row, which is Clear. It runs the upsert as DO NOTHING, and sees what that skips for.
-func (p *Plan) PostMortem(message string, run Run) (Question, bool) {
+// HasDryRun reports whether DryRun can return one, for which the caller must keep the statement's parameters.
+func (p *Plan) HasDryRun() bool {
+	return slices.ContainsFunc(p.denials, func(d denial) bool { return d.dryRun != nil })
+}
+
+// DryRun returns what tells whether a Denial was for a read-only row, or nil.
+func (p *Plan) DryRun(message string) *DryRun {
 	d := p.denial(message)
-	if d == nil || d.skips == nil {
-		return Question{}, false
+	if d == nil {
+		return nil
 	}
-	run.Count = -1
-	q := Question{plan: p, skips: d.skips.query(run), Risky: true, Binds: true}
-	st, w := run.Statement, d.skips.write
-	insert := excerpt(st.Text, p.AppendEdits(nil, st), before(w.whole.from).offset(st), before(w.do).offset(st))
-	q.SQL, q.Setup = q.skips.sql, q.skips.withClause()+q.skips.expand([]byte(insert))+"DO NOTHING"
-	return q, q.SQL != ""
+	return d.dryRun
 }

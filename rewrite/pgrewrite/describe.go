@@ -71,10 +71,10 @@ func (b *builder) describe(w *write, t *Target) *rewrite.Write {
 
 // abilities says how a write can be checked.
 func (b *builder) abilities(w *write, t *Target) rewrite.Abilities {
-	if w.verb == upsertVerb && w.doNothing {
-		return rewrite.CanVerify | rewrite.CanObserve
-	}
 	switch {
+	case w.doNothing && t.Distributed:
+		// Citus cannot route a statement that reads the table in a subquery of its source.
+		return 0
 	case !b.verifiable() || t.Distributed:
 		// A verdict is left in a setting, and set_config is not IMMUTABLE.
 		return rewrite.CanInline

@@ -58,6 +58,7 @@ func (p *Plan) AppendEdits(edits []Edit, st *pglex.Statement) []Edit {
 	for _, patch := range p.patches {
 		edits = append(edits, Edit{patch.from.offset(st), patch.to.offset(st), patch.text})
 	}
+	edits = append(edits, p.cells...)
 	for _, stamp := range p.stamps {
 		st.EachRow(stamp.rows, func(cells []pglex.Span) bool {
 			if edit, ok := stamp.edit(st.Text, cells); ok {
@@ -66,7 +67,7 @@ func (p *Plan) AppendEdits(edits []Edit, st *pglex.Statement) []Edit {
 			return true
 		})
 	}
-	if len(p.stamps) > 0 {
+	if len(p.stamps)+len(p.cells) > 0 {
 		slices.SortStableFunc(edits[first:], func(a, b Edit) int { return cmp.Compare(a.Start, b.Start) })
 	}
 	return edits
@@ -124,16 +125,6 @@ func (s *Splice) Position(position int, encoding pglex.Encoding) int {
 		at = e.End
 	}
 	return passed + left + 1
-}
-
-// excerpt returns text[from:to] with those of the edits that lie within it.
-func excerpt(text []byte, edits []Edit, from, to int) string {
-	first, _ := slices.BinarySearchFunc(edits, from, func(e Edit, at int) int { return cmp.Compare(e.Start, at) })
-	last := first
-	for last < len(edits) && edits[last].End <= to {
-		last++
-	}
-	return (&Splice{Text: text, From: from, To: to, Edits: edits[first:last]}).String()
 }
 
 // Restore takes the edits out of a text that quotes the edited part, as an error's context does.

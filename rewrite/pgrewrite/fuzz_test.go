@@ -36,9 +36,7 @@ func rewriteAll(r *Rewriter, text string, p *policy.Policy) (sent string, reject
 		EffectOf(&st)
 		if plan := planFor(r, &st, p); plan != nil {
 			whole.Edits, rejected = plan.AppendEdits(whole.Edits, &st), rejected || plan.Rejection != nil
-			for _, q := range plan.Questions(Run{Statement: &st}) {
-				q.Judge([][]string{{"?" + text, "0", "1"}, {text, "1", "2"}})
-			}
+			plan.ReadTrailer([]string{text, text})
 		}
 	}
 	return whole.String(), rejected

@@ -111,8 +111,8 @@ func describe(st *pglex.Statement, plan *Plan) string {
 	for _, outcome := range plan.Outcomes {
 		text += fmt.Sprintln("action", outcome.Action, outcome.Kept)
 	}
-	for _, q := range plan.Questions(Run{Statement: st}) {
-		text += "then " + q.SQL + "\n"
+	if plan.Trailer() != "" {
+		text += "then " + plan.Trailer() + "\n"
 	}
 	return text
 }

@@ -37,9 +37,12 @@ type Plan struct {
 	stamps  []rowStamp
 	body    *pglex.Statement // of a DO block: the tokens that the patches refer to
 	sites   []site
-	checks  []*check
+	cells   []Edit // of a plan that is not Reusable, within the rows of VALUES
 	denials []denial
-	single  *write // the write, if it is the whole statement, so that the row count is its own
+	// notes lists the actions whose guards leave their marker in a setting, and rechecks holds the conditions that trailer runs.
+	notes    []rewrite.Action
+	rechecks []string
+	trailer  string
 }
 
 // An Outcome is what becomes of one upsert.
@@ -98,17 +101,17 @@ func (b *builder) writes(targets []*Target) {
 			return
 		}
 	}
-	if len(shape.writes) == 1 && shape.block == nil {
-		from := shape.writes[0].whole.from
-		if from == 0 || b.st.Is(0, "prepare") && b.st.Is(from-1, "as") {
-			plan.single = shape.writes[0]
-		}
-	}
-	slices.SortStableFunc(plan.patches, func(a, b patch) int { return cmp.Compare(a.from, b.from) })
+	plan.finish()
 	if shape.block != nil && b.breaksQuote(shape.block.tag) {
 		why := &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its guard would hold the dollar quote of its DO block"}
 		b.record(rewrite.Outcome{Action: rewrite.Rejected, Rejection: why})
 	}
+}
+
+// finish ends the making of a plan.
+func (p *Plan) finish() {
+	slices.SortStableFunc(p.patches, func(a, b patch) int { return cmp.Compare(a.from, b.from) })
+	p.trailer = p.spellTrailer(p.notes...)
 }
 
 // Reject returns the plan for a statement that must not run, whatever its tables.
@@ -116,6 +119,7 @@ func (r *Rewriter) Reject(why *rewrite.Rejection) *Plan { return &Plan{mark: r.m
 
 func (b *builder) breaksQuote(tag []byte) bool {
 	return slices.ContainsFunc(b.plan.patches, func(p patch) bool { return bytes.Contains([]byte(p.text), tag) }) ||
+		slices.ContainsFunc(b.plan.cells, func(e Edit) bool { return bytes.Contains([]byte(e.Text), tag) }) ||
 		slices.ContainsFunc(b.plan.stamps, func(s rowStamp) bool { return bytes.Contains([]byte(s.value), tag) })
 }
 
@@ -169,7 +173,7 @@ func (b *builder) spell(w *write, g *gate) *rewrite.Rejection {
 		return nil
 	case w.dynamic:
 		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "it is inside a string in a DO block"}
-	case block != nil && block.catches && decided.Kind == rewrite.Merge:
+	case block != nil && block.catches && (decided.Kind == rewrite.Merge || len(decided.Checks) > 0 && w.doNothing && block.catchesRefusal()):
 		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its DO block has an exception handler, which would not see the unique violation"}
 	case w.verb == upsertVerb:
 		return b.upsert(w, g)

@@ -4,220 +4,239 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 )
+
+// This file spells a skipCheck. The lookup in the statement has the statement's snapshot. That
+// shows no row which is committed meanwhile, or which the statement itself inserts. So the lookup
+// leaves the keys that matched nothing in a setting, and a recheck in the trailer looks them up again.
 
 const (
-	// unseenPrefix starts the verdict for a sent row that matches no row at all.
-	unseenPrefix = "?"
-	// maxSuspects bounds the rows of an answer.
-	maxSuspects = 10_000
+	// maxRechecked bounds the keys that one statement leaves in the setting.
+	maxRechecked = "100000"
+	// maxListedKeys bounds the list of keys from which the planner picks the partitions.
+	maxListedKeys = 1000
+	// percent stands for format's "%" in a recheck, until the app's own have been doubled. SQL cannot hold it.
+	percent = "\x00"
 )
 
-// A skipQuery is a skipCheck applied to the values of one run. It gives the
-// verdict, the number and the total number of rows for each sent row that is not plainly within reach.
-type skipQuery struct {
-	*skipCheck
-	run   Run
-	args  []string // of EXECUTE
-	sql   string
-	binds bool
-	// blind holds the columns with a value that cannot be worked out again, and
-	// fresh those that the server makes up, which do not collide in the normal run of things.
-	blind, fresh map[*Column]bool
-	// shifts is set if the rows that it reads may not be quite those that were sent.
-	shifts bool
-}
-
-// steadiness judges a part of the statement's source, with the WITH clause behind it.
-func (c *skipCheck) steadiness(st *pglex.Statement, sql []byte) steadiness {
-	level := steadinessOf(sql, c.write.table.Name, st.Mode)
-	switch reads := level == shifting || level > shifting && pglex.Mentions(sql, "from"); {
-	case reads && c.outer:
-		return unsafe
-	case reads && !c.with.empty():
-		return max(level, steadinessOf(st.Between(c.with.from, c.with.to), c.write.table.Name, st.Mode))
-	}
-	return level
-}
-
-func (c *skipCheck) query(run Run) *skipQuery {
-	q := &skipQuery{skipCheck: c, run: run, blind: map[*Column]bool{}, fresh: map[*Column]bool{}}
-	if run.Execute != nil && !q.takeArguments() {
-		return q
-	}
+// spell puts the check into the statement.
+func (c *skipCheck) spell(rechecks bool) *rewrite.Rejection {
 	g := c.gate
-	rows := q.sentTable()
-	unknown := func(c *Column) bool {
-		return slices.ContainsFunc(append(g.sources(c), c), func(c *Column) bool { return q.blind[c] || q.fresh[c] })
+	verdicts, why := c.lookups(g, c.listedKeys)
+	if why != nil {
+		return why
 	}
-	if slices.ContainsFunc(g.tenants, func(f Field) bool { return unknown(f.Column) }) {
-		return q
+	unmatched := c.sentTable(c.sentText()) + " WHERE " + c.keysStand() + " AND COALESCE(" + verdicts + ") IS NULL"
+	check := "(SELECT pg_catalog.count(*) FROM " + unmatched + ")"
+	if rechecks {
+		var lists []string
+		for i := range c.columns {
+			lists = append(lists, cast("pg_catalog.array_agg("+placeName(i)+")", textType))
+		}
+		if c.piped {
+			// The sort reads every row, so the LIMIT bounds the setting and not the lookup.
+			unmatched = "(SELECT " + placeNames(len(c.columns)) + " FROM " + unmatched + " ORDER BY 1 LIMIT " + maxRechecked + ") fenceproxy_new"
+		}
+		setting := fmt.Sprint("fenceproxy.unmatched", len(c.plan.rechecks))
+		note := "pg_catalog.set_config('" + setting + "', " + cast("ARRAY["+strings.Join(lists, ", ")+"]", textType) + ", true)"
+		check = "(SELECT " + note + " FROM " + unmatched + " HAVING pg_catalog.bool_or(true))"
+		c.plan.rechecks = append(c.plan.rechecks, c.recheck(setting))
+	}
+	if c.piped {
+		c.pipe(check)
+	} else {
+		c.attach(check)
+	}
+	c.expectNote(g.plan.Action)
+	return nil
+}
+
+// keysStand spells the test that the keys' indexes are still those of the facts. A key that is
+// dropped, widened or given another type gets a new index. The server tests this before it casts any value.
+func (c *skipCheck) keysStand() string {
+	tests := []string{"true"}
+	for _, k := range c.keys {
+		if k.OID != "" {
+			tests = append(tests, "pg_catalog.pg_table_is_visible('"+k.OID+"') IS NOT NULL")
+		}
+	}
+	return strings.Join(tests[min(1, len(tests)-1):], " AND ")
+}
+
+// sentTable spells the sent rows as the table "excluded", from a query for their text.
+// Text takes a value of any type, and OFFSET 0 keeps the planner from evaluating the casts.
+func (c *skipCheck) sentTable(text string) string {
+	g := c.gate
+	list := "*"
+	for i, column := range c.columns {
+		f, _ := g.fieldFor(column)
+		list += ", " + fromText(placeName(i), c.sentType(f), "") + " AS " + pglex.QuoteName(f.Name)
+	}
+	table := "(SELECT " + list + " FROM (" + text + " OFFSET 0) fenceproxy_text (" + placeNames(len(c.columns)) + ")) " + excluded
+	if len(c.generated) == 0 {
+		return table
+	}
+	list = "*"
+	for _, column := range c.generated {
+		f, _ := g.fieldFor(column)
+		value, _ := g.over(excluded, column.Default, g.mode)
+		list += ", " + cast(value, column.Exact) + " AS " + pglex.QuoteName(f.Name)
+	}
+	return "(SELECT " + list + " FROM " + table + ") " + excluded
+}
+
+// sentType names the type as which a sent value is compared. It rounds as the column does. It does
+// not cut a string or bits to the column's length, as a cast would and an assignment does not.
+func (c *skipCheck) sentType(f Field) string {
+	column := f.Column
+	if column.isString() || strings.Contains(column.Base, "bit") {
+		return column.Base
+	}
+	return column.Exact
+}
+
+func isInteger(typ string) bool { return typ == "smallint" || typ == "integer" || typ == "bigint" }
+
+// fromText casts text to a type, or with "[]" as suffix an array of text to an array of it. An integer column takes a fraction too.
+func fromText(sql, typ, suffix string) string {
+	if isInteger(typ) {
+		sql = cast(sql, "numeric"+suffix)
+	}
+	return cast(sql, typ+suffix)
+}
+
+// lookups spells a subquery for each key, in the order that the server tries them. Each gives
+// NULL if no stored row collides with the sent one, and otherwise what g makes of that row.
+// keysOf spells an array of all the sent values of one of the check's columns.
+func (c *skipCheck) lookups(g *gate, keysOf func(column int, typ string) string) (string, *rewrite.Rejection) {
+	table := string(c.st.Between(c.write.name.from, c.write.name.to))
+	if c.st.Contains("with") {
+		table = c.qualifiedName()
+	}
+	if !g.Partitioned {
+		table = "ONLY " + table
 	}
 	var lookups []string
-	unseen := "CASE"
 	for _, k := range c.keys {
-		if !k.nullsEqual || !slices.ContainsFunc(k.columns, unknown) {
-			lookups = append(lookups, k.lookup)
-			unseen += " WHEN " + k.applies + " THEN pg_catalog.concat('" + unseenPrefix + "', " + k.unseen + ")"
+		collision, _ := g.collision(k, func(sql string) (string, bool) { return c.stored(k, sql) }, excluded, g.mode)
+		miss := func(reason rewrite.Reason) string { return c.miss(g.plan.Action, c.marker(g, k, excluded, reason)) }
+		verdict, why := g.spell("true", miss, false)
+		if why != nil {
+			return "", why
 		}
+		lookups = append(lookups, "(SELECT "+cmp.Or(verdict, "true")+" FROM "+table+" "+storedRow+" WHERE "+collision+c.pruning(k, keysOf)+" LIMIT 1)")
 	}
-	if len(lookups) > 0 {
-		q.sql = q.withClause() + "SELECT * FROM (SELECT COALESCE(" + strings.Join(lookups, ", ") + ", " + unseen + " END), fenceproxy_n, " +
-			"pg_catalog.count(*) OVER () FROM " + rows + " OFFSET 0) verdicts (verdict, n) " +
-			"WHERE pg_catalog.textne(verdict, '') ORDER BY n LIMIT " + strconv.Itoa(maxSuspects)
-	}
-	return q
+	return strings.Join(lookups, ", "), nil
 }
 
-// sentTable spells the sent rows as a table named "excluded", with the columns that the keys and the gate read.
-func (q *skipQuery) sentTable() string {
-	g := q.gate
-	wanted := map[*Column]bool{}
-	for _, c := range g.Columns {
-		if g.isTenant(c) || slices.ContainsFunc(q.keys, func(k keyCheck) bool { return slices.Contains(k.columns, c) }) {
-			for _, needed := range append(g.sources(c), c) {
-				wanted[needed] = true
-			}
-		}
+// stored spells a part or the predicate of a key for the stored row. An index serves only the
+// expression as it stands, and its bare names mean the innermost table that has such columns.
+func (c *skipCheck) stored(k *Key, sql string) (string, bool) {
+	g := c.gate
+	part := slices.IndexFunc(k.Parts, func(part KeyPart) bool { return part.Text == sql && part.Column != nil })
+	switch {
+	case part >= 0:
+		f, shown := g.fieldFor(k.Parts[part].Column)
+		// The cast does nothing, unless the column's type has changed to one that has no operator for the sent value.
+		return cast(f.of(storedRow), f.Column.Base), shown
+	case g.View:
+		return g.over(storedRow, sql, g.mode)
 	}
-	var columns []*Column
-	names, generated := "fenceproxy_n", ""
-	for _, c := range g.Columns {
-		switch field, _ := g.fieldFor(c); {
-		case !wanted[c]:
-		case c.Generated:
-			value, _ := g.over(excluded, c.Default, g.mode)
-			generated += ", " + cast(value, c.Exact) + " AS " + pglex.QuoteName(field.Name)
-		default:
-			columns, names = append(columns, c), names+", "+pglex.QuoteName(field.Name)
-		}
-	}
-	table := "(" + q.sentRows(columns) + ") " + excluded + " (" + names + ")"
-	if generated != "" {
-		table = "(SELECT *" + generated + " FROM " + table + ") " + excluded
-	}
-	return table
+	return "(" + sql + ")", true
 }
 
-// withClause spells the statement's own WITH, if its source may need it and it only reads.
-func (q *skipQuery) withClause() string {
-	st := q.run.Statement
-	if q.with.empty() || !q.shifts {
+// pruning spells conditions that give the planner the sent keys as constants. Without them it locks every partition.
+func (c *skipCheck) pruning(k *Key, keysOf func(column int, typ string) string) (sql string) {
+	if !c.gate.Partitioned || c.piped || k.NullsEqual || len(c.rows) > maxListedKeys {
 		return ""
 	}
-	return q.expand(st.Between(q.with.from, q.with.to)) + " "
-}
-
-// takeArguments reads the arguments of EXECUTE, and reports whether the prepared statement ran with them.
-func (q *skipQuery) takeArguments() bool {
-	list := func(st *pglex.Statement) (items []string) {
-		if st.Symbol(2) == '(' {
-			for _, item := range (&builder{st: st}).items(span{3, st.After(2) - 1}) {
-				if !item.empty() {
-					items = append(items, string(st.Between(item.from, item.to)))
-				}
-			}
-		}
-		return items
-	}
-	execute := q.run.Execute
-	if !execute.Is(0, "execute") || execute.Broken || execute.Truncated {
-		return false
-	}
-	q.args = list(execute)
-	if q.run.Statement.Is(0, "prepare") {
-		for i, declared := range list(q.run.Statement) {
-			if i < len(q.args) && !strings.Contains(declared, "(") && !strings.EqualFold(declared, "char") {
-				q.args[i] = cast("("+q.args[i]+")", declared)
-			}
-		}
-	}
-	return true
-}
-
-// numberedSource spells a query source with its rows numbered from 0, as n, c0, c1 and so on.
-func (q *skipQuery) numberedSource() string {
-	in, names := q.write.insert, []string{"n"}
-	for i := range q.width {
-		names = append(names, fmt.Sprint("c", i))
-	}
-	return "(SELECT pg_catalog.row_number() OVER () OPERATOR(pg_catalog.-) 1, * FROM (" + q.expand(q.run.Statement.Between(in.source.from, in.source.to)) +
-		") fenceproxy_source) fenceproxy_sent (" + strings.Join(names, ", ") + ")"
-}
-
-// sentRows spells the sent rows again: a number, then the columns, each as the table would store it.
-func (q *skipQuery) sentRows(columns []*Column) string {
-	st, in := q.run.Statement, q.write.insert
-	row := func(number string, cell func(at int) (string, bool)) string {
-		values := []string{number}
-		for _, c := range columns {
-			values = append(values, cast("("+q.value(c, cell)+")", c.Exact))
-		}
-		return strings.Join(values, ", ")
-	}
-	if in.form == fromQuery {
-		level := q.steadiness(st, []byte(q.expand(st.Between(in.source.from, in.source.to))))
-		if q.shifts = level > steady; level > minted && !q.postMortem {
-			q.blind[q.gate.tenants[0].Column] = true // nothing can be judged
-		}
-		return "SELECT " + row("n", func(at int) (string, bool) { return fmt.Sprint("c", at), at < q.width }) + " FROM " + q.numberedSource()
-	}
-	var rows []string
-	st.EachRow(in.rows, func(cells []pglex.Span) bool {
-		rows = append(rows, row(strconv.Itoa(len(rows)), func(at int) (string, bool) {
-			if at >= len(cells) || pglex.IsDefault(st.Text[cells[at].Start:cells[at].End]) {
-				return "", false
-			}
-			return q.expand(st.Text[cells[at].Start:cells[at].End]), true
-		}))
-		return true
-	})
-	return "VALUES (" + strings.Join(rows, "), (") + ")"
-}
-
-// value spells what one row gives a column, or NULL if that cannot be known.
-func (q *skipQuery) value(c *Column, cell func(at int) (string, bool)) string {
-	g := q.gate
-	sql, named := "", false
-	if at := q.place[c]; at >= 0 {
-		sql, named = cell(at)
-	}
-	if !named {
-		field, _ := g.fieldFor(c)
-		if sql = cmp.Or(field.Default, "NULL"); c == g.tenants[0].Column {
-			sql = g.unnamed(0)
-		}
-	}
-	switch level := q.steadiness(q.run.Statement, []byte(sql)); {
-	case level == minted || level == numbered || !named && c.Numbering != NotNumbered:
-		q.fresh[c] = true
-	case level == unsafe:
-		q.blind[c] = true
-	default:
-		q.shifts = q.shifts || level == shifting
-		return sql
-	}
-	return "NULL"
-}
-
-// expand returns the app's text, with the arguments of EXECUTE in place of its parameters.
-func (q *skipQuery) expand(text []byte) string {
-	var sql []byte
-	l, copied := pglex.Lexer{Text: text, Mode: q.run.Statement.Mode}, 0
-	for t := l.Next(); t.Kind != pglex.EOF; t = l.Next() {
-		if t.Kind != pglex.Param {
+	for _, part := range k.Parts {
+		column := slices.Index(c.columns, part.Column)
+		if column < 0 || strings.HasSuffix(part.Column.Base, "]") {
 			continue
 		}
-		if n, err := strconv.Atoi(string(text[t.Start+1 : t.End])); err == nil && n >= 1 && n <= len(q.args) {
-			sql = append(append(sql, text[copied:t.Start]...), "("+q.args[n-1]+")"...)
-			copied = int(t.End)
-		} else {
-			q.binds = true
+		f, _ := c.gate.fieldFor(part.Column)
+		typ := c.sentType(f)
+		if isInteger(typ) {
+			typ = "bigint" // The planner evaluates this cast, even if the column has been widened.
 		}
+		stored, _ := c.stored(k, part.Text)
+		if part.Collation != "" {
+			stored += " COLLATE " + part.Collation
+		}
+		sql += " AND " + stored + " OPERATOR(" + part.Equals + ".=) ANY (" + keysOf(column, typ) + ")"
 	}
-	return string(append(sql, text[copied:]...))
+	return sql
+}
+
+// listedKeys spells an array of what the rows of a VALUES list give one of the check's columns.
+func (c *skipCheck) listedKeys(column int, typ string) string {
+	values := make([]string, len(c.rows))
+	for row := range values {
+		value, _ := c.value(c.columns[column], row)
+		values[row] = cast(value, typ)
+	}
+	return "ARRAY[" + strings.Join(values, ", ") + "]"
+}
+
+// recheck spells a condition for the trailer, which looks up the keys in the setting and clears it.
+// ts_stat is the built-in function that runs a query given as text. So nothing is planned
+// where every row was matched, and the planner gets the keys as constants.
+func (c *skipCheck) recheck(setting string) string {
+	// The row that it finds may be the statement's own, and a new row need not be visible or the caller's.
+	g := *c.gate
+	g.plan.Checks = slices.DeleteFunc(slices.Clone(g.plan.Checks), func(check rewrite.Check) bool { return check.Kind != rewrite.SameTenant })
+	noted := func(column int) string { return cast(fmt.Sprint(percent, column+1, "$L"), textType+"[]") }
+	verdicts, _ := c.lookups(&g, func(column int, typ string) string { return fromText(noted(column), typ, "[]") })
+	if c.findsHidden() {
+		verdicts += ", " + c.hidden()
+	}
+	var lists []string
+	for i := range c.columns {
+		lists = append(lists, "pg_catalog.unnest("+noted(i)+")")
+	}
+	query := "SELECT CAST(NULL AS pg_catalog.tsvector) FROM " + c.sentTable("SELECT * FROM ROWS FROM ("+strings.Join(lists, ", ")+") fenceproxy_noted") +
+		" WHERE NOT COALESCE(" + verdicts + ")"
+	quote := "$" + c.plan.mark + "$"
+	template := quote + strings.NewReplacer("%", "%%", percent, "%").Replace(query) + quote
+	value := "pg_catalog.current_setting('" + setting + "', true)"
+	arguments := "pg_catalog.array_append(" + cast(value, textType+"[]") + ", pg_catalog.set_config('" + setting + "', '', true))"
+	return "NOT EXISTS (SELECT FROM pg_catalog.ts_stat(CASE WHEN pg_catalog.textne(" + value + ", '') THEN pg_catalog.format(" +
+		template + ", VARIADIC " + arguments + ") END))"
+}
+
+// hidden spells the verdict on a sent row that has no visible match although the statement has run.
+// The row that it met cannot be read, so the marker names the first key on which it can collide.
+func (c *skipCheck) hidden() string {
+	g := *c.gate
+	g.row = ""
+	sql := "CASE"
+	if !c.write.conflict.given {
+		var known []string
+		for _, k := range g.Keys {
+			known = append(known, k.OID)
+		}
+		readable, _ := g.over(excluded, g.ReadPolicy, g.mode)
+		// It may have been inserted where the login cannot read it, or skipped for a key that is newer than the facts.
+		sql += " WHEN " + readable + " IS NOT TRUE OR EXISTS (SELECT FROM pg_catalog.pg_index a, pg_catalog.pg_index b WHERE " +
+			"pg_catalog.oideq(a.indexrelid, '" + cmp.Or(known[0], "0") + "') AND pg_catalog.oideq(a.indrelid, b.indrelid) AND (b.indisunique OR b.indisexclusion) " +
+			"AND b.indexrelid OPERATOR(pg_catalog.<>) ALL ('{" + strings.Join(known, ",") + "}')) THEN true"
+	}
+	for _, k := range c.keys {
+		applies := "true"
+		if !k.NullsEqual {
+			values, _ := g.values(k, excluded, g.mode)
+			applies = "pg_catalog.int4eq(pg_catalog.num_nulls(" + strings.Join(values, ", ") + "), 0)"
+		}
+		if k.Predicate != "" {
+			predicate, _ := g.over(excluded, k.Predicate, g.mode)
+			applies += " AND " + predicate
+		}
+		sql += " WHEN " + applies + " THEN " + c.miss(g.plan.Action, c.marker(&g, k, excluded, rewrite.Hidden))
+	}
+	return sql + " END"
 }

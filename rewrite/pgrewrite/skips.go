@@ -1,186 +1,234 @@
 package pgrewrite
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 
+	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
-// A skipCheck finds out whose rows a DO NOTHING skipped for. That clause takes
-// no guard, and as DO UPDATE it would fail on a key that the statement repeats.
-// So after a short result, a read looks up the sent keys.
+// A skipCheck finds out whose rows a DO NOTHING skips for. That clause takes no guard, and as
+// DO UPDATE it would fail on a key that the statement repeats. So a subquery in the statement's
+// source looks up the sent keys, and does what a guard does at a row out of reach.
 type skipCheck struct {
+	*builder
+	source
 	write *write
 	gate  *gate
-	keys  []keyCheck
-	// complete is set if the keys are all that the server could have skipped for.
+	piped bool
+	keys  []*Key
+	// columns lists the sent columns that the check reads, and generated those that it computes from them.
+	columns, generated []*Column
+	// complete is set if keys holds every key on which a sent row can be expected to collide.
 	complete bool
-	// postMortem is set if the statement has failed, and only its error is in question.
-	postMortem bool
-	// with is the WITH clause that the source may read. outer is set if there is one that it does not hold.
-	with  span
-	outer bool
-	// place is each column's position in the sent rows, or -1.
-	place map[*Column]int
-	width int // of a query's rows
-}
-
-// A keyCheck is the SQL about one key, over the sent row "excluded".
-type keyCheck struct {
-	columns []*Column
-	lookup  string // NULL with no collision, empty for a row within reach, else a marker
-	applies string // whether the sent row can collide on it at all
-	unseen  string // the marker for a collision that the read cannot see
-	// nullsEqual is set if NULL cannot stand for a value that is unknown.
-	nullsEqual bool
 }
 
 // storedRow is the lookup's alias for the table.
 const storedRow = "fenceproxy_stored"
 
-// doNothing plans the check for INSERT ... ON CONFLICT DO NOTHING.
+// doNothing spells the decision about INSERT ... ON CONFLICT DO NOTHING, stamp and all.
 func (b *builder) doNothing(w *write, g *gate) *rewrite.Rejection {
-	switch {
-	case len(g.plan.Checks) == 0:
-	case !b.verifiable():
-		return g.reject(`DO NOTHING in a DO block or COPY cannot be checked, which do_nothing = "pass" allows`)
-	case !b.checkSkips(w, g):
-		g.plan.Outcome = g.plan.WithoutVerdict()
-	}
-	return nil
-}
-
-func (b *builder) checkSkips(w *write, g *gate) bool {
-	candidates := b.candidates(&w.conflict, g.Table)
-	c := b.skipCheck(w, *g, candidates)
+	c := b.skipCheck(w, g)
 	if c == nil {
-		return false
-	}
-	if w.insert.form == fromQuery && c.steadiness(b.st, []byte(b.text(w.insert.source))) > minted {
-		return false
-	}
-	b.plan.checks = append(b.plan.checks, &check{observe: g.plan.Observing, skips: c})
-	return true
-}
-
-// skipCheck returns nil if the sent keys or the sent tenant cannot be known.
-func (b *builder) skipCheck(w *write, g gate, candidates []*Key) *skipCheck {
-	if !b.runs(w) || !g.mayRead() || w.insert.form == fromDefaults || w.insert.overridesUser ||
-		slices.ContainsFunc(g.tenants, func(f Field) bool { return !g.sentAsIs(f.Column, w.insert) }) {
+		g.plan.Action = rewrite.Unverified
+		if g.plan.Stamp == rewrite.Stamped {
+			b.stamp(w.insert, g)
+		}
 		return nil
 	}
-	g.row, g.exact = storedRow, false
-	arbiters := b.arbiters(candidates, &w.conflict)
-	c := &skipCheck{write: w, gate: &g, complete: len(arbiters) == len(candidates), place: map[*Column]int{}}
-	if b.st.Is(0, "with") && w.whole.to == len(b.st.Tokens) {
-		c.with = span{0, w.whole.from}
-	} else {
-		c.outer = b.st.Contains("with") && w.whole.from > 0
+	// A trigger could drop a new row or give it to another tenant, which a recheck would take for a collision.
+	rechecks := b.verifiable() && !g.Triggers
+	why := c.spell(rechecks)
+	if !c.complete || g.RowSecurity && !(rechecks && c.findsHidden()) {
+		g.plan.Action = rewrite.Unverified
 	}
-	for _, column := range g.Columns {
-		c.place[column] = b.position(w.insert, g.Table, column)
+	return why
+}
+
+// skipCheck returns nil if the sent tenant, or every sent key, cannot be known.
+func (b *builder) skipCheck(w *write, g *gate) *skipCheck {
+	// The check depends on the values in the statement.
+	b.plan.Reusable = false
+	lookup := *g
+	lookup.row, lookup.exact = storedRow, false
+	c := &skipCheck{builder: b, write: w, gate: &lookup}
+	if !g.mayRead() || b.changesTableToo(w) || !c.readSource() {
+		return nil
 	}
-	if w.insert.form == fromQuery {
-		var known bool
-		if c.width, known = b.width(w.insert.source); w.insert.columns != nil {
-			c.width = len(w.insert.columns)
-		} else if !known || c.width > len(g.Fields) {
+	c.piped = c.host() < 0
+	if !c.piped && c.pipable {
+		c.piped = slices.ContainsFunc(c.mayNeed(), c.hasUnknownCell)
+	}
+	if c.piped && !c.pipable {
+		return nil
+	}
+	for _, f := range g.tenants {
+		if c.steadiness(f.Column) != steady {
 			return nil
 		}
 	}
-	for _, k := range arbiters {
-		if key, ok := b.keyCheck(w, &g, k); ok {
-			c.keys = append(c.keys, key)
-		} else {
-			c.complete = false
-		}
-	}
+	c.pickKeys()
 	if len(c.keys) == 0 {
 		return nil
 	}
+	c.pickColumns()
 	return c
 }
 
-// narrowed reports whether the connection's tenant can put a row out of reach that the written tenant owns.
-func (g *gate) narrowed() bool {
-	return g.plan.Has(rewrite.CallersTenant)
-}
-
-// runs reports whether running the statement, or for PREPARE executing it, runs the write where a check can follow.
-func (b *builder) runs(w *write) bool {
+// changesTableToo reports whether the write's own command may also update or delete rows of
+// its table. The check would see those rows as they were, and the INSERT meets them as they are.
+func (b *builder) changesTableToo(w *write) bool {
 	st := b.st
-	if !st.Is(0, "explain") {
-		return b.verifiable() && !st.Contains("no", "data")
-	}
-	for i := range w.whole.from {
-		if st.IsAny(i, "analyze", "analyse") {
-			b.plan.Reusable = false
-			return !st.IsAny(i+1, "false", "off") && string(st.Bytes(i+1)) != "0"
+	for i := w.whole.from - 1; i >= 0 && st.Symbol(i) != ';'; i-- {
+		changes := st.Is(i, "update") || st.Is(i, "delete", "from") || st.Is(i, "merge", "into")
+		for name := i + 1; changes && name < i+6; name++ {
+			if st.IsName(name) && st.Name(name) == w.table.Name {
+				return true
+			}
 		}
 	}
 	return false
 }
 
-// sentAsIs reports whether what the server stores for the column follows from what the statement sends.
-func (g *gate) sentAsIs(c *Column, in *insertion) bool {
-	if c.Generated {
-		return !slices.ContainsFunc(g.sources(c), func(source *Column) bool {
-			_, shown := g.fieldFor(source)
-			return !shown || !g.sentAsIs(source, in)
-		})
+// mayNeed lists the columns that the check would read if it could know them all.
+func (c *skipCheck) mayNeed() (columns []*Column) {
+	g := c.gate
+	for _, k := range c.candidates(&c.write.conflict, g.Table) {
+		columns = append(columns, g.columnsOf(k, g.mode)...)
 	}
-	return !c.Triggered && !slices.ContainsFunc(in.columns, func(listed column) bool {
-		f, _ := g.field(listed.name)
-		return listed.partial && f.Column == c
+	for _, f := range g.tenants {
+		columns = append(columns, f.Column)
+	}
+	return columns
+}
+
+func (c *skipCheck) hasUnknownCell(column *Column) bool {
+	if column.Generated {
+		return slices.ContainsFunc(c.inputs(column), c.hasUnknownCell)
+	}
+	place := c.place(column)
+	return place >= 0 && slices.ContainsFunc(c.rows, func(row []cell) bool { return row[place].steadiness == unknown })
+}
+
+// inputs lists the columns from which a generated one may be made.
+func (c *skipCheck) inputs(column *Column) []*Column {
+	return slices.DeleteFunc(c.gate.columnsIn(column.Default, c.gate.mode), func(input *Column) bool { return input.Generated })
+}
+
+// steadiness says how well the check can know what the server would store for the columns, in the worst row.
+func (c *skipCheck) steadiness(columns ...*Column) (worst steadiness) {
+	in := c.write.insert
+	for _, column := range columns {
+		_, shown := c.gate.fieldFor(column)
+		place := c.place(column)
+		switch {
+		case column.Generated && shown:
+			worst = max(worst, c.steadiness(c.inputs(column)...))
+		case !shown, column.Triggered, place >= 0 && in.columns != nil && in.columns[place].partial:
+			return unknown
+		default:
+			for row := range max(1, len(c.rows)) {
+				_, level := c.value(column, row)
+				worst = max(worst, level)
+			}
+		}
+	}
+	return worst
+}
+
+// pickKeys finds the keys that the server can skip for, and that can be looked up.
+func (c *skipCheck) pickKeys() {
+	g, target := c.gate, &c.write.conflict
+	candidates := c.candidates(target, g.Table)
+	arbiters := c.arbiters(candidates, target)
+	c.complete = len(arbiters) > 0
+	for _, k := range arbiters {
+		columns := g.columnsOf(k, g.mode)
+		level := c.steadiness(columns...)
+		switch {
+		case k.Exclusion || level == unknown || !g.mayRead(columns...) || c.meetsVariable(k):
+			c.complete = false
+		case level == steady || c.passesOverNull(k):
+			c.keys = append(c.keys, k)
+		}
+	}
+}
+
+// passesOverNull reports whether some rows of a list give the key, and NULL can stand for its minted values in the others.
+func (c *skipCheck) passesOverNull(k *Key) bool {
+	return !k.NullsEqual && k.isPlain() && !slices.ContainsFunc(k.Parts, func(part KeyPart) bool {
+		for row := range c.rows {
+			if _, level := c.value(part.Column, row); level == steady {
+				return part.Column.Generated
+			}
+		}
+		return true
 	})
 }
 
-// sources lists the columns from which a generated one may be made.
-func (g *gate) sources(c *Column) []*Column {
-	if !c.Generated {
-		return nil
-	}
-	return slices.DeleteFunc(g.columnsIn(c.Default, g.mode), func(source *Column) bool { return source.Generated })
+func (k *Key) isPlain() bool {
+	return k.Predicate == "" && !slices.ContainsFunc(k.Parts, func(part KeyPart) bool { return part.Column == nil || part.Column.Generated })
 }
 
-func (b *builder) keyCheck(w *write, g *gate, k *Key) (keyCheck, bool) {
-	key := keyCheck{columns: g.columnsOf(k, g.mode), nullsEqual: k.NullsEqual}
-	if k.Exclusion || !g.mayRead(key.columns...) || slices.ContainsFunc(key.columns, func(c *Column) bool { return !g.sentAsIs(c, w.insert) }) {
-		return key, false
+// meetsVariable reports whether a DO block may declare a variable with the name of
+// a column in the key's expressions. PL/pgSQL would call that name ambiguous.
+func (c *skipCheck) meetsVariable(k *Key) bool {
+	if c.shape.block == nil || k.isPlain() {
+		return false
 	}
-	// The innermost table takes the bare names, and an index serves only the expression as it stands.
-	collision, ok := g.collision(k, func(sql string) (string, bool) {
-		if g.View {
-			return g.over(storedRow, sql, g.mode)
+	st := c.st
+	for i := range st.Tokens {
+		declares := st.IsName(i) && (st.IsAny(i-1, "declare", "for") || st.Symbol(i-1) == ';')
+		if declares && c.gate.column(st.Name(i)) != nil {
+			return true
 		}
-		return "(" + sql + ")", true
-	}, excluded, g.mode)
-	verdict, why := g.spell("''", func(reason rewrite.Reason) string { return b.marker(g, k, excluded, reason) }, false)
-	if !ok || why != nil {
-		return key, false
 	}
-	table := string(b.st.Between(w.name.from, w.name.to))
-	if !g.Partitioned {
-		table = "ONLY " + table
-	}
-	key.lookup = "(SELECT " + cmp.Or(verdict, "''") + " FROM " + table + " " + storedRow + " WHERE " + collision + " LIMIT 1)"
+	return false
+}
 
-	applies := []string{"true"}
-	if values, _ := g.values(k, excluded, g.mode); !k.NullsEqual {
-		applies[0] = "pg_catalog.num_nulls(" + strings.Join(values, ", ") + ") OPERATOR(pg_catalog.=) 0"
+// pickColumns lists the columns in the statement's order, in which the server meets their parameters.
+func (c *skipCheck) pickColumns() {
+	g := c.gate
+	var wanted []*Column
+	for _, k := range c.keys {
+		wanted = append(wanted, g.columnsOf(k, g.mode)...)
 	}
-	if k.Predicate != "" {
-		predicate, _ := g.over(excluded, k.Predicate, g.mode)
-		applies = append(applies, predicate)
+	for _, f := range g.tenants {
+		wanted = append(wanted, f.Column)
 	}
-	key.applies = strings.Join(applies, " AND ")
+	if c.findsHidden() {
+		wanted = append(wanted, c.policyColumns()...)
+	}
+	for _, column := range g.Columns {
+		if column.Generated && slices.Contains(wanted, column) {
+			c.generated, wanted = append(c.generated, column), append(wanted, c.inputs(column)...)
+		}
+	}
+	c.columns = slices.DeleteFunc(slices.Clone(g.Columns), func(column *Column) bool { return column.Generated || !slices.Contains(wanted, column) })
+	slices.SortStableFunc(c.columns, func(a, b *Column) int { return c.place(a) - c.place(b) })
+}
 
-	rowless, reason := *g, rewrite.Foreign
-	if rowless.row = ""; g.RowSecurity {
-		reason = rewrite.Hidden
+// findsHidden reports whether a sent row that has no visible match, once the
+// statement has run, must have met a row that row-level security hides.
+func (c *skipCheck) findsHidden() bool {
+	g, given := c.gate, c.write.conflict.given
+	if !g.RowSecurity || !c.complete || g.View {
+		return false
 	}
-	key.unseen = b.marker(&rowless, k, excluded, reason)
-	return key, true
+	// With a conflict target, the server inserts no row that the login could not read.
+	return given || !g.Partitioned && g.ReadPolicy != "" && c.steadiness(c.policyColumns()...) == steady
+}
+
+// policyColumns lists the columns that tell whether the login could read a row which it has inserted.
+func (c *skipCheck) policyColumns() []*Column {
+	if c.write.conflict.given {
+		return nil
+	}
+	return c.gate.columnsIn(c.gate.ReadPolicy, c.gate.mode)
+}
+
+// qualifiedName spells the table's name so that no WITH query or built-in type can take its place.
+func (c *skipCheck) qualifiedName() string {
+	name := c.gate.Names[len(c.gate.Names)-1]
+	return pglex.QuoteName(name.Schema) + "." + pglex.QuoteName(name.Name)
 }

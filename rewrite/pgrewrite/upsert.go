@@ -8,21 +8,21 @@ const excluded = "excluded"
 // upsert spells the decision about INSERT ... ON CONFLICT.
 func (b *builder) upsert(w *write, g *gate) *rewrite.Rejection {
 	decided := &g.plan
-	if decided.Stamp == rewrite.Stamped {
-		b.stamp(w.insert, g)
-	}
-	if decided.Miss == rewrite.Unjudged {
-		return nil
-	}
 	g.exact = true
 	for _, f := range g.tenants {
 		g.sent = append(g.sent, f.of(excluded))
 	}
-	if w.doNothing {
-		return b.doNothing(w, g)
-	}
 	if decided.Observing && !decided.Tenant.None() {
 		b.suppose(w.insert, g)
+	}
+	if w.doNothing && decided.Miss != rewrite.Unjudged && len(decided.Checks) > 0 {
+		return b.doNothing(w, g)
+	}
+	if decided.Stamp == rewrite.Stamped {
+		b.stamp(w.insert, g)
+	}
+	if w.doNothing || decided.Miss == rewrite.Unjudged {
+		return nil
 	}
 	why := b.void(w.sets, 0, g)
 	if why != nil {
