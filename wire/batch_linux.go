@@ -46,10 +46,12 @@ type aioResult struct {
 
 // open does without batches if a sandbox forbids the calls, or fs.aio-max-nr is used up.
 func (b *batch) open() {
-	if _, _, errno := unix.Syscall(unix.SYS_IO_SETUP, batchSize, uintptr(unsafe.Pointer(&b.context)), 0); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IO_SETUP, batchSize, uintptr(unsafe.Pointer(&b.context)), 0)
+	if errno != 0 {
 		return
 	}
-	if _, errno := b.collect(0); errno != 0 {
+	_, errno = b.collect(0)
+	if errno != 0 {
 		b.close()
 	}
 	for i := range b.requests {
@@ -77,7 +79,8 @@ func (b *batch) add(c *Conn, sock *fdSocket) {
 	address := uintptr(unsafe.Pointer(unsafe.SliceData(p)))
 	i := len(b.conns)
 	b.requests[i] = aioRequest{tag: uint64(i), opcode: aioWrite, fd: uint32(sock.fd), buffer: uint64(address), length: uint64(len(p))}
-	if b.conns = append(b.conns, c); len(b.conns) == batchSize {
+	b.conns = append(b.conns, c)
+	if len(b.conns) == batchSize {
 		b.send()
 	}
 }

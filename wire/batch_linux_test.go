@@ -40,7 +40,8 @@ func (p *parcel) left(t *testing.T) int {
 func openBatch(t *testing.T) *batch {
 	t.Helper()
 	b := new(batch)
-	if b.open(); b.context == 0 {
+	b.open()
+	if b.context == 0 {
 		t.Skip("the kernel allows no io_submit here")
 	}
 	t.Cleanup(b.close)
@@ -85,7 +86,8 @@ func TestWhatABatchCannotSendStaysQueued(t *testing.T) {
 
 func TestWithNoBatchesEverythingStaysQueued(t *testing.T) {
 	one, other := newParcel(t, noise(1, 10)), newParcel(t, noise(2, 10))
-	if new(batch).post(one, other); one.left(t)+other.left(t) != 20 {
+	new(batch).post(one, other)
+	if one.left(t)+other.left(t) != 20 {
 		t.Error("bytes were sent")
 	}
 }

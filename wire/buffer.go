@@ -27,7 +27,8 @@ func push[T string | []byte](b *backlog, p T) {
 }
 
 func (b *backlog) drop(n int) {
-	if b.sent += n; b.empty() {
+	b.sent += n
+	if b.empty() {
 		b.release()
 	}
 }

@@ -202,7 +202,8 @@ func write[T string | []byte](c *Conn, p T) (int, error) {
 	for c.writeErr == nil {
 		n := min(len(p)-done, c.out.room())
 		push(&c.out, p[done:done+n])
-		if done += n; done == len(p) {
+		done += n
+		if done == len(p) {
 			return done, nil
 		}
 		if err := c.Flush(); err != nil {
@@ -229,9 +230,11 @@ func (c *Conn) Flush() error {
 func (c *Conn) send() bool {
 	for p := c.outgoing(); len(p) > 0; p = c.outgoing() {
 		n, err := c.sock.write(p)
-		if c.advance(n); errors.Is(err, errWouldBlock) {
+		c.advance(n)
+		if errors.Is(err, errWouldBlock) {
 			return false
-		} else if err != nil {
+		}
+		if err != nil {
 			c.failWrites(err)
 		}
 	}
@@ -244,9 +247,11 @@ func (c *Conn) outgoing() []byte {
 		return c.out.bytes()
 	}
 	// Text waits for what was sealed before it, so that a full socket stalls the writer.
-	if text := c.out.bytes(); len(text) > 0 && c.tls.sealed.empty() {
+	text := c.out.bytes()
+	if len(text) > 0 && c.tls.sealed.empty() {
 		n, err := c.tls.conn.Write(text[:min(len(text), sealAtOnce)])
-		if c.out.drop(n); err != nil {
+		c.out.drop(n)
+		if err != nil {
 			c.failWrites(err)
 		}
 	}
@@ -264,7 +269,8 @@ func (c *Conn) advance(n int) {
 
 func (c *Conn) failWrites(err error) {
 	c.writeErr = &Error{c.side, err}
-	if c.out.release(); c.tls != nil {
+	c.out.release()
+	if c.tls != nil {
 		c.tls.sealed.release()
 	}
 }

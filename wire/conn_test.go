@@ -84,7 +84,8 @@ func TestGoneWaitsForUnreadBytes(t *testing.T) {
 		send(t, r.app, "x")
 		must(t, closeWrite(r.app))
 		must(t, await(t, r.start(t, func() (err error) {
-			if _, err = r.Client.Peek(1); r.Client.Gone() || r.Server.Readable() {
+			_, err = r.Client.Peek(1)
+			if r.Client.Gone() || r.Server.Readable() {
 				return errors.New("gone with a byte unread, or readable with none")
 			}
 			r.Client.Discard(1)

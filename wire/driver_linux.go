@@ -114,7 +114,8 @@ func (l *loop) watch(op, fd int, more uint32) error {
 func (l *loop) post(m *member) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.posted = append(l.posted, m); len(l.posted) == 1 {
+	l.posted = append(l.posted, m)
+	if len(l.posted) == 1 {
 		// Each write is an edge, so the counter is never read. It would take 2^64 to fill it.
 		_, _ = unix.Write(l.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0})
 	}
@@ -170,7 +171,8 @@ func (l *loop) enlist(m *member) {
 // play gives each member a turn. All of them read and think before any sends.
 func (l *loop) play(round []*member) {
 	for _, m := range round {
-		if m.due = false; !m.joined {
+		m.due = false
+		if !m.joined {
 			l.join(m)
 		}
 		m.link.beginTurn()

@@ -32,7 +32,8 @@ func TestAnIdleLinkHoldsNoBuffer(t *testing.T) {
 	})
 	r.roundTrip(t, make([]byte, 100))
 	r.Drain()
-	if _ = await(t, done); held {
+	_ = await(t, done)
+	if held {
 		t.Error("a buffer is still borrowed")
 	}
 }
@@ -51,7 +52,8 @@ func TestNoDescriptorOutlivesItsLink(t *testing.T) {
 	}
 	cycle() // the runtime opens its own on first use
 	before := open()
-	if cycle(); open() > before {
+	cycle()
+	if open() > before {
 		t.Errorf("%d descriptors were open, and now %d are", before, open())
 	}
 }

@@ -30,7 +30,8 @@ type portableSchedule struct {
 
 func (s *portableSchedule) start() {
 	for {
-		switch s.link.beginTurn(); s.link.endTurn() {
+		s.link.beginTurn()
+		switch s.link.endTurn() {
 		case finished:
 			s.link.release()
 			return
@@ -79,7 +80,8 @@ func (s *portableSocket) ended() bool    { return s.readable() && s.readErr != n
 
 func (s *portableSocket) read(p []byte) (int, error) {
 	n := copy(p, s.unread)
-	if s.unread = s.unread[n:]; len(s.unread) > 0 {
+	s.unread = s.unread[n:]
+	if len(s.unread) > 0 {
 		return n, nil
 	}
 	if s.readErr != nil {
@@ -95,7 +97,8 @@ func (s *portableSocket) write(p []byte) (int, error) {
 		return 0, errWouldBlock
 	}
 	n := len(s.outbound)
-	if s.outbound = nil; s.writeErr != nil || n == len(p) {
+	s.outbound = nil
+	if s.writeErr != nil || n == len(p) {
 		return n, s.writeErr
 	}
 	s.outbound = append(s.outbound, p[n:]...)

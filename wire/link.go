@@ -190,7 +190,8 @@ func (l *Link) Run(tasks ...func() error) error {
 		t := new(task)
 		t.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
 			t.yield = yield
-			if err := protect(run); l.err == nil {
+			err := protect(run)
+			if l.err == nil {
 				l.err = err
 			}
 		})
@@ -336,14 +337,16 @@ func (l *Link) beginTurn() {
 }
 
 func (l *Link) resumeTasks() {
-	for l.woken = true; l.woken; {
+	l.woken = true
+	for l.woken {
 		l.woken, l.alive = false, 0
 		for _, t := range l.tasks {
 			if t.over {
 				continue
 			}
 			l.current = t
-			if _, parked := t.resume(); parked {
+			_, parked := t.resume()
+			if parked {
 				l.alive++
 			} else {
 				t.over, l.woken = true, true
@@ -355,8 +358,9 @@ func (l *Link) resumeTasks() {
 // endTurn sends what is still queued, and runs the tasks that were waiting for that.
 func (l *Link) endTurn() progress {
 	flushed := l.flush()
-	for ; l.woken; flushed = l.flush() {
+	for l.woken {
 		l.resumeTasks()
+		flushed = l.flush()
 	}
 	switch {
 	case l.alive > 0 && l.putOff:

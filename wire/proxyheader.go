@@ -108,9 +108,11 @@ func decodeProxyV2(p []byte) (source netip.AddrPort, size int, err error) {
 	default:
 		return source, proxyV2Prefix + length, nil
 	}
-	if addresses := 2*width + 4; length < addresses {
+	addresses := 2*width + 4 // The source's and the destination's, each with a port.
+	if length < addresses {
 		return source, 0, errBadProxyHeader
-	} else if len(body) < addresses {
+	}
+	if len(body) < addresses {
 		return source, 0, nil
 	}
 	addr, _ := netip.AddrFromSlice(body[:width])

@@ -85,7 +85,8 @@ func (s *fdSocket) write(p []byte) (int, error) {
 	s.jammed = n < len(p)
 	if s.jammed != s.full {
 		var room uint32
-		if s.full = s.jammed; s.full {
+		s.full = s.jammed
+		if s.full {
 			room = unix.EPOLLOUT
 		}
 		if err := s.member.loop.watch(unix.EPOLL_CTL_MOD, s.fd, room); err != nil {

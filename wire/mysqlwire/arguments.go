@@ -31,7 +31,8 @@ func (r *Relay) QueryText(command []byte) (head, text []byte, ok bool) {
 	}
 	d := decoder{rest: command[1:]}
 	count := d.length()
-	if d.length(); count > 0 {
+	d.length()
+	if count > 0 {
 		var a Arguments
 		a.nulls = d.bytes(count/8 + min(count%8, 1))
 		if d.fixed(1) != 1 || !a.readTypes(&d, count, true) {
@@ -74,7 +75,8 @@ type argument struct {
 func (a *Arguments) AddLongData(command []byte) int {
 	d := decoder{rest: command[1:]}
 	d.bytes(4)
-	if param := int(d.fixed(2)); !d.bad && param < a.Params {
+	param := int(d.fixed(2))
+	if !d.bad && param < a.Params {
 		if a.long == nil {
 			a.long = map[int][]byte{}
 		}
@@ -98,7 +100,8 @@ func (r *Relay) Bind(a *Arguments, command []byte) bool {
 	} else {
 		a.flags = byte(d.fixed(1))
 		d.bytes(4) // iterations, always 1
-		if a.named = r.has(mysql.CLIENT_QUERY_ATTRIBUTES); a.named && (count > 0 || a.flags&countAvailable != 0) {
+		a.named = r.has(mysql.CLIENT_QUERY_ATTRIBUTES)
+		if a.named && (count > 0 || a.flags&countAvailable != 0) {
 			count = d.length()
 		}
 		if count > 0 {
@@ -114,7 +117,8 @@ func (r *Relay) Bind(a *Arguments, command []byte) bool {
 }
 
 func (a *Arguments) readTypes(d *decoder, count uint64, named bool) bool {
-	if a.types = a.types[:0]; count > uint64(len(d.rest)/2) {
+	a.types = a.types[:0]
+	if count > uint64(len(d.rest)/2) {
 		return false
 	}
 	for range count {
@@ -135,7 +139,8 @@ func (a *Arguments) readSet(d *decoder) []argument {
 		} else {
 			set[i].indicator = a.nulls[i/8] >> (i % 8) & 1
 		}
-		if _, long := a.long[i]; set[i].indicator != 0 || long {
+		_, long := a.long[i]
+		if set[i].indicator != 0 || long {
 			continue
 		}
 		start := d.rest
@@ -162,7 +167,8 @@ func (a *Arguments) readSet(d *decoder) []argument {
 func (a *Arguments) Sets() int {
 	if a.sets == nil {
 		d := decoder{rest: a.data}
-		for more := true; more; more = a.bulk && len(a.types) > 0 && len(d.rest) > 0 {
+		a.sets = append(a.sets, a.readSet(&d))
+		for a.bulk && len(a.types) > 0 && len(d.rest) > 0 {
 			a.sets = append(a.sets, a.readSet(&d))
 		}
 		if d.bad {
@@ -245,7 +251,8 @@ func (a *Arguments) appendHead(p []byte, id uint32, types []paramType, nulls []b
 		}
 	}
 	for _, t := range types {
-		if p = append(p, t.code, t.flags); a.named {
+		p = append(p, t.code, t.flags)
+		if a.named {
 			p = appendCounted(p, t.name)
 		}
 	}
@@ -256,10 +263,11 @@ func (r *Relay) sendLongData(id uint32, param int, data []byte) {
 	const chunk = 1 << 20 // well under any max_allowed_packet in use
 	head := binary.LittleEndian.AppendUint32([]byte{mysql.COM_STMT_SEND_LONG_DATA}, id)
 	head = binary.LittleEndian.AppendUint16(head, uint16(param))
-	for more := true; more; more = len(data) > 0 {
-		n := min(len(data), chunk)
-		r.Send(head, data[:n])
-		data = data[n:]
+	if len(data) == 0 {
+		r.Send(head, nil) // The server must still learn that the parameter is not in the execution.
+	}
+	for part := range slices.Chunk(data, chunk) {
+		r.Send(head, part)
 	}
 }
 

@@ -132,12 +132,14 @@ func (x *exchange) bridge(prompt []byte, keyRequest byte, clientSecure, serverSe
 		x.server.write([]byte{keyRequest}, nil) // the server's own key comes back, and the password stays sealed
 		return nil
 	case asksForKey:
-		if answer, err = x.unseal(); err != nil {
+		answer, err = x.unseal()
+		if err != nil {
 			return err
 		}
 	case !x.password || clientSecure == serverSecure:
 	case clientSecure:
-		if answer, err = x.seal(answer, keyRequest); err != nil {
+		answer, err = x.seal(answer, keyRequest)
+		if err != nil {
 			return err
 		}
 	default:
@@ -156,7 +158,8 @@ func (x *exchange) unseal() (password []byte, err error) {
 	var key *rsa.PrivateKey
 	var public []byte
 	x.link.OffloadLogin(func() {
-		if key, err = proxyKey(); err == nil {
+		key, err = proxyKey()
+		if err == nil {
 			public, err = x509.MarshalPKIXPublicKey(&key.PublicKey)
 		}
 	})

@@ -31,7 +31,8 @@ func (w *walk) columns(lead []byte) (uint64, error) {
 	omitted := caches && d.rest[0] == 0
 	restores := omitted && w.running != nil
 	if restores {
-		if d.rest[0] = 1; n != uint64(len(w.running.columns)) {
+		d.rest[0] = 1
+		if n != uint64(len(w.running.columns)) {
 			return 0, w.server.malformed()
 		}
 	}
@@ -69,7 +70,8 @@ func (w *walk) definitions(n uint64, kept *[][]byte) error {
 			err = w.move()
 		default:
 			var message []byte
-			if message, err = w.server.read(upTo(maxPayload)); err == nil {
+			message, err = w.server.read(upTo(maxPayload))
+			if err == nil {
 				*kept = append(*kept, message)
 				w.emit(message)
 			}
@@ -109,7 +111,8 @@ func (w *walk) prepared(lead []byte) error {
 	if err := w.move(); err != nil {
 		return err
 	}
-	if err := w.describe(params, nil); err != nil || w.Failed {
+	err := w.describe(params, nil)
+	if err != nil || w.Failed {
 		return err
 	}
 	if w.held == nil {

@@ -80,8 +80,9 @@ func (r *Relay) ForwardOK(hide int) (counts OK, streamed bool, err error) {
 	if err != nil || size == 0 || lead[0] != mysql.OK_HEADER {
 		return counts, false, err
 	}
-	if at := r.statusAt(lead) + 2; hide > 0 {
-		if at+2 != size { // the count may be in its text too
+	if hide > 0 {
+		at := r.statusAt(lead) + 2 // The count of warnings follows the status flags.
+		if at+2 != size {          // The OK has a text, which may repeat the count.
 			return counts, false, nil
 		}
 		counts, _ = r.parseOK(lead)

@@ -68,7 +68,8 @@ func parseGreeting(payload []byte) (*greeting, error) {
 	d.bytes(3) // character set and status
 	g.capabilities = uint32(low | d.fixed(2)<<16)
 	d.bytes(11) // the nonce's length, and MariaDB's capabilities
-	if g.nonce = append(g.nonce, d.bytes(12)...); d.bad || g.capabilities&mysql.CLIENT_PROTOCOL_41 == 0 {
+	g.nonce = append(g.nonce, d.bytes(12)...)
+	if d.bad || g.capabilities&mysql.CLIENT_PROTOCOL_41 == 0 {
 		return nil, errors.New("its greeting is malformed, or older than protocol 4.1")
 	}
 	return g, nil
@@ -144,7 +145,8 @@ func parseChangeUser(payload []byte, capabilities uint32) (Identity, bool) {
 // parseTail reads the fields that clients may leave out.
 func (id *Identity) parseTail(d *decoder, capabilities uint32) {
 	// The server takes a name in quotes for the name inside, and so must the policy.
-	if n := len(id.User); n > 1 && id.User[0] == '\'' && id.User[n-1] == '\'' {
+	n := len(id.User)
+	if n > 1 && id.User[0] == '\'' && id.User[n-1] == '\'' {
 		id.User = id.User[1 : n-1]
 	}
 	if capabilities&mysql.CLIENT_PLUGIN_AUTH != 0 {
@@ -153,7 +155,8 @@ func (id *Identity) parseTail(d *decoder, capabilities uint32) {
 	const longest = 100
 	for attributes := (decoder{rest: d.counted()}); len(attributes.rest) > 0; {
 		name, value := attributes.counted(), attributes.counted()
-		switch value = bytes.ToValidUTF8(value[:min(len(value), longest)], nil); string(name) {
+		value = bytes.ToValidUTF8(value[:min(len(value), longest)], nil)
+		switch string(name) {
 		case "program_name":
 			id.Application = string(value)
 		case "_client_name":

@@ -127,7 +127,8 @@ func (r *Relay) response() ([]byte, error) {
 		if len(payload) < responseHead || binary.LittleEndian.Uint32(payload)&mysql.CLIENT_PROTOCOL_41 == 0 {
 			return nil, r.deny(mysql.ER_HANDSHAKE_ERROR, "08S01", "bad handshake: the client must speak protocol 4.1")
 		}
-		switch wantsTLS := binary.LittleEndian.Uint32(payload)&mysql.CLIENT_SSL != 0; {
+		wantsTLS := binary.LittleEndian.Uint32(payload)&mysql.CLIENT_SSL != 0
+		switch {
 		case encrypted, !wantsTLS && (!r.options.RequireTLS || r.options.ClientSocket):
 			return payload, nil
 		case !wantsTLS:

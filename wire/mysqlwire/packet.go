@@ -44,7 +44,8 @@ func (l *leg) lead() (lead []byte, size int, err error) {
 	size = payloadSize(p)
 	end := headerSize + min(size, leadSize)
 	if len(p) < end {
-		if p, err = l.Peek(end); err != nil {
+		p, err = l.Peek(end)
+		if err != nil {
 			return nil, 0, err
 		}
 	}
@@ -121,7 +122,8 @@ func (l *leg) write(head, body []byte) {
 
 // pass streams one message to the other leg, and returns the size of its first packet.
 func (l *leg) pass(to *leg) (first int, err error) {
-	if p := l.Buffered(); len(p) >= headerSize && len(p) >= headerSize+payloadSize(p) {
+	p := l.Buffered()
+	if len(p) >= headerSize && len(p) >= headerSize+payloadSize(p) {
 		first = payloadSize(p)
 		l.seq, p[3] = p[3]+1, to.seq
 		to.seq++
@@ -131,11 +133,13 @@ func (l *leg) pass(to *leg) (first int, err error) {
 	}
 	to.torn = true
 	for size := maxPayload; size == maxPayload; first = max(first, size) {
-		if size, err = l.open(); err != nil {
+		size, err = l.open()
+		if err != nil {
 			return 0, err
 		}
 		to.writeHeader(size)
-		if err = l.CopyN(to.Conn, size); err != nil {
+		err = l.CopyN(to.Conn, size)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -187,7 +191,8 @@ func (d *decoder) fixed(n uint64) (value uint64) {
 
 // length reads a length-encoded integer.
 func (d *decoder) length() uint64 {
-	switch first := d.fixed(1); first {
+	first := d.fixed(1)
+	switch first {
 	case 0xfc:
 		return d.fixed(2)
 	case 0xfd:

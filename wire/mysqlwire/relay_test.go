@@ -160,7 +160,8 @@ func FuzzArguments(f *testing.F) {
 			t.Fatal("a query has lost bytes")
 		}
 		bound, again := Arguments{Params: int(params)}, Arguments{Params: int(params)}
-		if bound.AddLongData(command); !r.Bind(&bound, command) || bound.Sets() == 0 {
+		bound.AddLongData(command)
+		if !r.Bind(&bound, command) || bound.Sets() == 0 {
 			return
 		}
 		again.long = bound.long
@@ -181,7 +182,8 @@ func TestRelayingDoesNotAllocate(t *testing.T) {
 	got, err := newRig(t).run(t, bytes.Repeat(query, rounds+2), bytes.Repeat(result, rounds+1), with(0), func(r *Relay) (err error) {
 		allocations := testing.AllocsPerRun(rounds, func() {
 			var command []byte
-			if command, _, err = r.Next(wire.Window); err == nil {
+			command, _, err = r.Next(wire.Window)
+			if err == nil {
 				r.Send(command, nil)
 				_, err = r.Forward(Results)
 			}

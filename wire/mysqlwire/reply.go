@@ -121,7 +121,8 @@ func (reply *Reply) decodeEnd(r *Relay, shape Shape) error {
 		reply.OK, sound = r.parseOK(reply.messages[n])
 		reply.hasOK = true
 	}
-	if reply.messages = reply.messages[:n]; !sound {
+	reply.messages = reply.messages[:n]
+	if !sound {
 		return r.server.malformed()
 	}
 	return nil
@@ -133,7 +134,8 @@ func (r *Relay) Deliver(reply *Reply) {
 		r.client.write(message, nil)
 	}
 	reply.charge.Release(r.link.Memory())
-	switch ok := reply.OK; {
+	ok := reply.OK
+	switch {
 	case reply.Err != nil:
 		r.Fail(reply.Err)
 	case reply.hasOK:

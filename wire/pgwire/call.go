@@ -81,7 +81,8 @@ func (r *Relay) sendAll(request *Request, messages ...pgproto3.Message) error {
 	var buffer []byte
 	for _, m := range messages {
 		var err error
-		if buffer, err = encode(buffer[:0], m); err != nil {
+		buffer, err = encode(buffer[:0], m)
+		if err != nil {
 			return err
 		}
 		if err := r.Send(Type(buffer[0]), buffer[headerSize:], request); err != nil {

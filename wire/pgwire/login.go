@@ -62,7 +62,8 @@ func (r *Relay) Login(startup *Startup, options LoginOptions) error {
 		}
 		switch h.Type {
 		case authentication:
-			if message, err = r.challenge(message, challenged, options); err != nil {
+			message, err = r.challenge(message, challenged, options)
+			if err != nil {
 				return err
 			}
 			challenged = true
@@ -72,7 +73,8 @@ func (r *Relay) Login(startup *Startup, options LoginOptions) error {
 			r.client.Write(message)
 			return ErrLoginFailed
 		}
-		if _, err := r.client.Write(message); err != nil || h.Type == readyForQuery {
+		_, err = r.client.Write(message)
+		if err != nil || h.Type == readyForQuery {
 			r.loggedIn = true
 			r.link.Wake()
 			return err
@@ -101,7 +103,8 @@ func (r *Relay) relayAnswers() error {
 			}
 			continue
 		}
-		if h, err := peekHeader(r.client); err != nil || h.Type != password {
+		h, err := peekHeader(r.client)
+		if err != nil || h.Type != password {
 			return err // an eager client's first query waits for the login
 		}
 		_, message, err := readLoginMessage(r.client)

@@ -113,7 +113,8 @@ func appendHeader(dst []byte, t Type, size int) []byte {
 func encode(dst []byte, messages ...pgproto3.Message) ([]byte, error) {
 	for _, m := range messages {
 		var err error
-		if dst, err = m.Encode(dst); err != nil {
+		dst, err = m.Encode(dst)
+		if err != nil {
 			return nil, fmt.Errorf("encode %T: %w", m, err)
 		}
 	}

@@ -97,9 +97,11 @@ func (r *Relay) Peek(h Header) ([]byte, error) {
 // Forward streams the next message to the server. request may be nil.
 func (r *Relay) Forward(h Header, request *Request) error {
 	if h.Type == Sync && r.copying != nil {
-		if copying, err := r.AwaitCopy(); err != nil {
+		copying, err := r.AwaitCopy()
+		if err != nil {
 			return err
-		} else if copying {
+		}
+		if copying {
 			return r.Drop(h)
 		}
 	}
@@ -169,7 +171,8 @@ func (r *Relay) expect(h Header, request *Request) bool {
 	}
 	r.owed.push(expectation{sent: t, request: request, weight: weigh(h, request)})
 	if request != nil {
-		if request.pending++; request.MayCopy {
+		request.pending++
+		if request.MayCopy {
 			r.copying = request
 		}
 	}
@@ -213,7 +216,8 @@ func (r *Relay) AwaitAll() error { return r.await(r.owed.empty) }
 // await passes on COPY data meanwhile, without which the replies would never come.
 func (r *Relay) await(done func() bool) error {
 	for {
-		if err := r.wait(func() bool { return done() || r.inCopy() }); err != nil || done() {
+		err := r.wait(func() bool { return done() || r.inCopy() })
+		if err != nil || done() {
 			return err
 		}
 		if err := r.wait(func() bool { return !r.inCopy() || r.client.Readable() }); err != nil {

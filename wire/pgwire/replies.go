@@ -68,7 +68,8 @@ func (r *Relay) settle() expectation {
 		r.batches--
 	}
 	if e.request != nil {
-		if e.request.pending--; e.request == r.copying {
+		e.request.pending--
+		if e.request == r.copying {
 			r.copying = nil
 		}
 	}
@@ -150,9 +151,11 @@ func (r *Relay) result(h Header, request *Request) (err error) {
 		request.copyStarts++
 	case commandComplete:
 		request.completed++
-		if own := request.completed - request.SkipTags; own <= 0 {
+		ordinal := request.completed - request.SkipTags // It counts only the client's statements.
+		if ordinal <= 0 {
 			return r.drop(h)
-		} else if own == request.HoldTag {
+		}
+		if ordinal == request.HoldTag {
 			request.Tag, err = readMessage(r.server, h)
 			return err
 		}
@@ -211,12 +214,14 @@ func (r *Relay) notice(h Header) error {
 	}
 	audience, watcher := ToClient, r.Watcher
 	if request != nil {
-		if audience = request.Audience; request.Watcher != nil {
+		audience = request.Audience
+		if request.Watcher != nil {
 			watcher = request.Watcher
 		}
 	}
 	if audience != ToNobody && (audience != ToProxy || h.Type == errorResponse) {
-		if message, err = amend(message, notice, watcher); err != nil {
+		message, err = amend(message, notice, watcher)
+		if err != nil {
 			return err
 		}
 		if audience == ToHold && h.Type == errorResponse {
@@ -261,7 +266,8 @@ func (r *Relay) abandon(err *Notice) {
 		return
 	}
 	var skipped []*Request
-	for r.settle(); !r.owed.empty() && r.owed.front().sent != Sync; {
+	r.settle()
+	for !r.owed.empty() && r.owed.front().sent != Sync {
 		skipped = append(skipped, r.settle().request)
 	}
 	if r.owed.empty() {

@@ -102,7 +102,8 @@ func (q *Request) fail(err *Notice) {
 	if !q.Failed {
 		q.Err = err
 	}
-	if q.Failed = true; q.Watcher != nil {
+	q.Failed = true
+	if q.Watcher != nil {
 		q.Watcher.Abandon(max(0, q.completed-q.SkipTags))
 	}
 }
@@ -179,8 +180,10 @@ func (q *queue) pop() expectation {
 	q.items[q.head] = expectation{}
 	q.weight -= int(e.weight)
 	q.popped++
-	if q.head++; q.empty() {
-		if q.items, q.head = q.items[:0], 0; cap(q.items) > 256 {
+	q.head++
+	if q.empty() {
+		q.items, q.head = q.items[:0], 0
+		if cap(q.items) > 256 {
 			q.items = nil
 		}
 	}

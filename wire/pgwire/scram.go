@@ -25,7 +25,8 @@ func (r *Relay) loginOnBehalf() error {
 	h, message, err := readLoginMessage(r.client)
 	if wire.Blames(err, wire.Client) || err == nil && h.Type != password {
 		return ErrNoPassword
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	secret, _, err := CutString(message[headerSize:])
@@ -47,7 +48,8 @@ func (r *Relay) loginOnBehalf() error {
 		if err := send(r.server, answer); err != nil {
 			return err
 		}
-		if h, err := peekHeader(r.server); err != nil || h.Type == errorResponse {
+		h, err := peekHeader(r.server)
+		if err != nil || h.Type == errorResponse {
 			return err
 		}
 		h, message, err := readLoginMessage(r.server)

@@ -61,9 +61,11 @@ func (s *Startup) User() string {
 // ReadStartup reads up to the startup packet or cancel request, of at most limit
 // bytes. It starts TLS if the client asks and config is not nil, and declines GSS encryption.
 func ReadStartup(client *wire.Conn, config *tls.Config, limit int) (*Startup, error) {
-	if first, err := client.Peek(1); err != nil {
+	first, err := client.Peek(1)
+	if err != nil {
 		return nil, err
-	} else if first[0] == tlsHandshake {
+	}
+	if first[0] == tlsHandshake {
 		if err := startDirectTLS(client, config); err != nil {
 			return nil, err
 		}
@@ -116,7 +118,8 @@ func readPacket(client *wire.Conn, limit int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch size := int64(binary.BigEndian.Uint32(p)); {
+	size := int64(binary.BigEndian.Uint32(p))
+	switch {
 	case size < 8:
 		return nil, violation("the startup packet has the length %d", size)
 	case size > int64(limit):
@@ -183,7 +186,9 @@ func (s *Startup) Connect(ctx context.Context, link *wire.Link, address string, 
 	if !s.Cancel {
 		return nil
 	}
-	if _, err := server.Peek(1); !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+	// The server closes the connection once it has acted on the request.
+	_, err := server.Peek(1)
+	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return err
 	}
 	return nil
