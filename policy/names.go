@@ -110,6 +110,14 @@ func plainName(s string, pattern *regexp.Regexp, example string) (string, error)
 func settingName(s string) (string, error) { return plainName(s, dottedName, "app.tenant_id") }
 func commentKey(s string) (string, error)  { return plainName(s, tagName, "tenant") }
 
+// headerName refuses the headers that carry a token, which must not reach SQL as a tenant.
+func headerName(s string) (string, error) {
+	if strings.HasSuffix(strings.ToLower(s), "authorization") {
+		return "", fmt.Errorf("%s holds a token; name a header that holds the tenant, such as %q", s, "X-Tenant")
+	}
+	return plainName(s, tagName, "X-Tenant")
+}
+
 func variableName(s string) (string, error) {
 	return plainName(strings.TrimPrefix(s, "@"), dottedName, "tenant_id")
 }

@@ -26,14 +26,16 @@ type Policy struct {
 // A Protocol is a wire protocol that a listener speaks.
 type Protocol string
 
-// The protocols. MySQL covers MariaDB.
+// The protocols. MySQL covers MariaDB, and LibSQL is Hrana over HTTP and WebSocket.
 const (
 	Postgres Protocol = "postgres"
 	MySQL    Protocol = "mysql"
+	LibSQL   Protocol = "libsql"
 )
 
 // A Listener is one address that clients connect to, and the server behind it.
-// An address is host:port, or the absolute path of a Unix socket.
+// An address is host:port, or the absolute path of a Unix socket. For LibSQL,
+// Upstream is a URL that has only a scheme and a host.
 type Listener struct {
 	Protocol         Protocol
 	Listen, Upstream string
@@ -118,6 +120,7 @@ type TenantSources struct {
 	Setting  string // PostgreSQL
 	Variable string // MySQL
 	Comment  string // sqlcommenter key
+	Header   string // libSQL
 }
 
 // A Role is what the policy says about one login.

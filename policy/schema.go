@@ -114,7 +114,7 @@ func (l *Listener) fields() []field {
 	return []field{
 		word("protocol", &l.Protocol, Postgres, MySQL),
 		text("listen", &l.Listen, address),
-		text("upstream", &l.Upstream, address),
+		text("upstream", &l.Upstream, upstream),
 		word("tls", &l.TLS, TLSOff, TLSOffer, TLSRequire),
 		text("tls_cert", &l.TLSCert, asIs),
 		text("tls_key", &l.TLSKey, asIs),
@@ -149,6 +149,7 @@ func (t *TenantSources) fields() []field {
 		text("setting", &t.Setting, settingName),
 		text("variable", &t.Variable, variableName),
 		text("comment", &t.Comment, commentKey),
+		text("header", &t.Header, headerName),
 	}
 }
 

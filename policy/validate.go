@@ -16,6 +16,7 @@ func (r *reader) validate() {
 	for i := range r.policy.Listeners {
 		r.validateAddresses(i)
 		r.validateClientTLS(i)
+		r.validateUpstreamURL(i)
 		r.validateUpstreamTLS(i)
 	}
 	if r.listensOn(r.policy.Metrics.Listen, len(r.policy.Listeners)) {
@@ -51,7 +52,7 @@ func (r *reader) validateAddresses(i int) {
 	if r.listensOn(l.Listen, i) {
 		r.fail(at("listen"), "listen: an earlier [[listener]] has %s too", l.Listen)
 	}
-	if l.Upstream != "" && l.Upstream == l.Listen {
+	if l.Upstream != "" && l.UpstreamAddress() == l.Listen {
 		r.fail(at("upstream"), "upstream: %s is this listener's own address; give the server's", l.Upstream)
 	}
 	if len(l.ProxyProtocol) > 0 && strings.HasPrefix(l.Listen, "/") {

@@ -52,7 +52,7 @@ func upstreamConfig(l *policy.Listener) (*tls.Config, error) {
 	}
 	config := &tls.Config{ServerName: l.UpstreamServerName, MinVersion: tls.VersionTLS12}
 	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(l.Upstream) // A Unix socket has no host, and leaves it empty.
+		config.ServerName, _, _ = net.SplitHostPort(l.UpstreamAddress()) // A Unix socket has no host, and leaves it empty.
 	}
 	if l.UpstreamCA != "" {
 		var err error
