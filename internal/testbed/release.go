@@ -16,9 +16,12 @@ const (
 	ProductPostgres Product = "postgres"
 	ProductMySQL    Product = "mysql"
 	ProductMariaDB  Product = "mariadb"
+	// The version of these two is that of the SQLite inside.
+	ProductSQLite Product = "sqlite"
+	ProductLibSQL Product = "libsql"
 )
 
-var products = []Product{ProductPostgres, ProductMySQL, ProductMariaDB}
+var products = []Product{ProductPostgres, ProductMySQL, ProductMariaDB, ProductSQLite, ProductLibSQL}
 
 // A Release is one version of a product.
 type Release struct {
