@@ -18,6 +18,7 @@ const (
 	Delete
 	Into
 	Settings // set_config or pg_settings
+	Copy
 )
 
 // Has reports whether s holds all of want.
@@ -34,6 +35,8 @@ func signOf(word []byte) Signs {
 		sign, want = Into, "into"
 	case first == 'i':
 		sign, want = Insert, "insert"
+	case first == 'c' && len(word) == 4:
+		sign, want = Copy, "copy"
 	case first == 'c':
 		sign, want = Conflict, "conflict"
 	case first == 'd' && len(word) == 2:
@@ -67,6 +70,23 @@ func (s *Statement) Scan(text []byte, from int, mode Mode) bool {
 	}
 	s.takeTrailingComments()
 	return true
+}
+
+// ScanWithin is Scan for a statement that is not the last. It reads no more than size
+// bytes, and reports whether those were enough to show that another statement follows.
+func (s *Statement) ScanWithin(text []byte, from, size int, mode Mode) bool {
+	window := text[:min(from+size, len(text))]
+	if !s.Scan(window, from, mode) {
+		return false
+	}
+	l := Lexer{Text: window, Pos: s.End, Mode: mode}
+	next := l.Code()
+	for l.Symbol(next) == ';' {
+		next = l.Code()
+	}
+	s.Text = text
+	// A token that reaches the end of the window may be the start of a comment.
+	return int(next.End) < len(window)
 }
 
 // ScanAll reads all of text[from:] as one run of tokens, semicolons included.

@@ -58,7 +58,7 @@ func (b *builder) boundMerge(w *write, whole *gate) *rewrite.Rejection {
 func (b *builder) reach(sets []assignment, g *gate) (string, *rewrite.Rejection) {
 	var tests []string
 	current := g.connection()
-	if g.plan.Tenant.Value == "" {
+	if g.plan.Tenant.Value == "" && !g.Distributed {
 		current = "(SELECT " + current + ")"
 	}
 	for _, check := range g.plan.Checks {
@@ -71,7 +71,7 @@ func (b *builder) reach(sets []assignment, g *gate) (string, *rewrite.Rejection)
 			return "", why
 		}
 		if !g.plan.Tenant.None() {
-			test = "CASE WHEN " + current + " IS NULL THEN " + test + " ELSE true END"
+			test = "(" + current + " IS NOT NULL OR " + test + ")"
 		}
 		tests = append(tests, test)
 	}

@@ -72,6 +72,8 @@ func (b *builder) describe(w *write, t *Target) *rewrite.Write {
 // abilities says how a write can be checked.
 func (b *builder) abilities(w *write, t *Target) rewrite.Abilities {
 	switch {
+	case !w.inserts():
+		return rewrite.CanInline
 	case w.doNothing && t.Distributed:
 		// Citus cannot route a statement that reads the table in a subquery of its source.
 		return 0

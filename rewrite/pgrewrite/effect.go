@@ -55,7 +55,8 @@ func EffectOf(st *pglex.Statement) (effect Effect, name string) {
 }
 
 func preparedEffect(st *pglex.Statement) (Effect, string) {
-	switch last := len(st.Tokens) - 1; {
+	last := len(st.Tokens) - 1
+	switch {
 	case st.Is(0, "prepare", "transaction") && st.Kind(2) == pglex.String:
 		return Ends, ""
 	case st.Is(0, "prepare"):
@@ -65,7 +66,8 @@ func preparedEffect(st *pglex.Statement) (Effect, string) {
 	case st.Is(0, "deallocate"):
 		return Deallocates, st.Name(last)
 	}
-	if i := executeAt(st); i >= 0 {
+	i := executeAt(st)
+	if i >= 0 {
 		return Executes, st.Name(i + 1)
 	}
 	return Disturbs, ""
@@ -98,7 +100,8 @@ func setting(st *pglex.Statement) Effect {
 			break // an app's own setting
 		}
 		if st.Kind(i) == pglex.Quoted || st.IsAny(i, "search_path", "schema", "role", "authorization",
-			"session_authorization", "row_security", "client_encoding", "names", "standard_conforming_strings", "all") {
+			"session_authorization", "row_security", "client_encoding", "names", "standard_conforming_strings",
+			"quote_all_identifiers", "all") {
 			return Disturbs
 		}
 	}

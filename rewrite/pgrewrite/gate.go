@@ -39,6 +39,10 @@ func (g *gate) connection() string {
 	if g.plan.Tenant.Value != "" {
 		return pglex.QuoteString(g.plan.Tenant.Value)
 	}
+	if g.Distributed {
+		setting := "pg_catalog.current_setting(" + pglex.QuoteString(g.plan.Tenant.Variable) + ", true)"
+		return cast("NULLIF("+setting+", '')", g.typeOf(g.tenants[0]))
+	}
 	return cast(readSetting(g.plan.Tenant.Variable), g.typeOf(g.tenants[0]))
 }
 
@@ -91,7 +95,7 @@ func (g *gate) callersTenant(current string) string {
 	if g.plan.Tenant.Value != "" {
 		return g.equalLiteral(f, current)
 	}
-	return "CASE WHEN " + current + " IS NULL THEN true ELSE " + g.equalAs(f, current, g.typeOf(f)) + " END"
+	return "(" + current + " IS NULL OR " + g.equalAs(f, current, g.typeOf(f)) + ")"
 }
 
 // rowPolicies spells a RowPolicies check. It is empty where the login cannot name the

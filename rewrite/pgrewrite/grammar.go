@@ -9,7 +9,8 @@ import (
 
 var errUnknownForm = errors.New("it is not in a form that the proxy knows")
 
-// readWrite reads the write that starts at token i.
+// readWrite reads the write that starts at token i. Of a write in a form that it
+// does not know it reads only the table, whose rule then says what becomes of it.
 func readWrite(st *pglex.Statement, i int, kind verb) (*write, error) {
 	r := &reader{st: st, at: i, end: extent(st, i)}
 	w := &write{verb: kind, whole: span{i, r.end}}
@@ -22,11 +23,29 @@ func readWrite(st *pglex.Statement, i int, kind verb) (*write, error) {
 		r.update(w)
 	case deleteVerb:
 		r.delete(w)
+	case copyVerb:
+		r.take("copy")
+		r.take("binary")
+		w.name = r.dottedName()
+		r.failed = true
 	}
-	if r.failed {
+	if !r.failed && r.parseOutline(w) == nil {
+		return w, nil
+	}
+	return unknownWrite(st, w)
+}
+
+// unknownWrite keeps only the table of a write that could not be read to its end.
+func unknownWrite(st *pglex.Statement, partial *write) (*write, error) {
+	r := &reader{st: st, at: partial.name.from, end: partial.name.to}
+	r.emit("DELETE FROM")
+	r.dottedName()
+	w := &write{verb: deleteVerb, whole: partial.whole, name: partial.name, unknown: true}
+	if r.failed || r.parseOutline(w) != nil {
 		return nil, errUnknownForm
 	}
-	return w, r.parseOutline(w)
+	w.verb = partial.verb
+	return w, nil
 }
 
 func (r *reader) upsert(w *write) {
@@ -36,7 +55,7 @@ func (r *reader) upsert(w *write) {
 		r.identifier()
 	}
 	clause := conflictAt(r.st, r.at, r.end)
-	if r.need(clause >= 0); r.failed {
+	if !r.need(clause >= 0) {
 		return
 	}
 	w.insert = r.insertion(clause)
@@ -49,7 +68,8 @@ func (r *reader) upsert(w *write) {
 			w.conflict.predicate = r.expression("do")
 		}
 	}
-	if w.do = r.at; r.take("do", "nothing") {
+	w.do = r.at
+	if r.take("do", "nothing") {
 		r.returning(w)
 		return
 	}
@@ -69,7 +89,8 @@ func (r *reader) insertion(end int) *insertion {
 	}
 	in.source = span{r.at, end}
 	inner := unbracket(r.st, in.source)
-	switch pair := inner.to == inner.from+2; {
+	pair := inner.to == inner.from+2
+	switch {
 	case pair && r.is("default", "values"):
 		in.form = fromDefaults
 	case pair && r.st.Is(inner.from, "values") && r.st.Kind(inner.from+1) == pglex.Rows:
@@ -87,13 +108,16 @@ func startsQuery(st *pglex.Statement, i int) bool {
 
 // indexElement reads a column or an expression, and passes its collation and operator class.
 func (r *reader) indexElement() {
-	if r.symbol() == '(' && r.st.After(r.at) == r.at+3 && r.st.IsName(r.at+1) {
-		r.at++ // the server takes "(name)" for the column
+	next := r.st.Symbol(r.at + 1)
+	switch {
+	case r.symbol() == '(' && r.st.After(r.at) == r.at+3 && r.st.IsName(r.at+1):
+		// The server takes a name in brackets for the column.
+		r.at++
 		r.identifier()
 		r.at++
-	} else if next := r.st.Symbol(r.at + 1); r.st.IsName(r.at) && next != '(' && next != '.' {
+	case r.st.IsName(r.at) && next != '(' && next != '.':
 		r.identifier()
-	} else {
+	default:
 		r.emit("(NULL)")
 	}
 	r.skip(func() bool { return r.symbol() == ',' })
@@ -111,7 +135,7 @@ func (r *reader) merge(w *write) {
 			on = i
 		}
 	}
-	if r.need(on > head.from && on+1 < head.to); r.failed {
+	if !r.need(on > head.from && on+1 < head.to) {
 		return
 	}
 	w.where, w.sources = span{on + 1, head.to}, relationNames(r.st, span{head.from, on})
@@ -158,7 +182,8 @@ func (r *reader) arm() arm {
 		r.emit("WHEN MATCHED")
 		r.at += 5
 	case r.take("when", "not", "matched"):
-		if a.match = notInTarget; r.is("by", "target") {
+		a.match = notInTarget
+		if r.is("by", "target") {
 			r.at += 2
 		}
 	default:

@@ -19,7 +19,8 @@ func (t *Table) candidates(target *conflictTarget) []*Key {
 
 // candidates adds the keys of plain columns that the target dresses as expressions, such as (t.email::text).
 func (b *builder) candidates(target *conflictTarget, t *Table) []*Key {
-	if keys := t.candidates(target); len(keys) > 0 || target.elements.empty() {
+	keys := t.candidates(target)
+	if len(keys) > 0 || target.elements.empty() {
 		return keys
 	}
 	named := t.columnsIn(b.text(target.elements), b.st.Mode)
@@ -51,8 +52,8 @@ func atoms(sql string, mode pglex.Mode) (all []string) {
 	var st pglex.Statement
 	st.ScanAll([]byte(sql), 0, mode)
 	for i := range st.Tokens {
-		switch symbol := st.Symbol(i); {
-		case strings.IndexByte("(),:.", symbol) >= 0, st.Symbol(i-1) == ':', st.Symbol(i+1) == '.', st.Is(i, "varying"):
+		switch {
+		case strings.IndexByte("(),:.", st.Symbol(i)) >= 0, st.Symbol(i-1) == ':', st.Symbol(i+1) == '.', st.Is(i, "varying"):
 		case st.IsName(i):
 			all = append(all, st.Name(i))
 		default:
@@ -126,6 +127,9 @@ func (t *Table) over(row, sql string, mode pglex.Mode) (string, bool) {
 	if len(list) == 0 {
 		return "(" + sql + ")", true
 	}
+	if t.Distributed {
+		return "(" + t.qualify(row, sql, mode) + ")", true
+	}
 	return "(SELECT (" + sql + ") FROM (SELECT " + strings.Join(list, ", ") + ") " + pglex.QuoteName(t.Stored.Name) + ")", true
 }
 
@@ -134,7 +138,8 @@ func (t *Table) values(k *Key, row string, mode pglex.Mode) ([]string, bool) {
 	values := make([]string, len(k.Parts))
 	for i, part := range k.Parts {
 		field, ok := t.fieldFor(part.Column)
-		if values[i] = field.of(row); part.Column == nil {
+		values[i] = field.of(row)
+		if part.Column == nil {
 			values[i], ok = t.over(row, part.Text, mode)
 		}
 		if !ok {
@@ -154,7 +159,8 @@ func (t *Table) collision(k *Key, stored func(sql string) (string, bool), sent s
 		if !ok || !shown {
 			return "", false
 		}
-		if c := part.Column; c != nil && c.Base != c.Declared {
+		c := part.Column
+		if c != nil && c.Base != c.Declared {
 			own, values[i] = cast(own, c.Base), cast(values[i], c.Base) // a domain over an enum has no operator
 		}
 		test := own + " OPERATOR(" + part.Equals + ".=) " + values[i]

@@ -38,7 +38,7 @@ type site struct {
 func (b *builder) marker(g *gate, key *Key, sent string, reason rewrite.Reason) string {
 	s := site{target: g.Target, key: key, recovers: g.plan.Recovers}
 	var values []string
-	if key != nil && sent != "" && g.detailed(key) {
+	if key != nil && sent != "" && g.detailed(key) && (!g.Distributed || key.printsImmutably()) {
 		values, s.detailed = g.values(key, sent, g.mode)
 	}
 	hash := fnv.New32a()
@@ -46,32 +46,52 @@ func (b *builder) marker(g *gate, key *Key, sent string, reason rewrite.Reason) 
 	s.id = fmt.Sprintf("%0*x", siteLength, hash.Sum32())
 	b.plan.sites = append(b.plan.sites, s)
 
-	// Adjacent constants are one argument: the server pays for each when it plans.
-	head := "'" + b.plan.mark + s.id + string(hiddenCode)
-	if reason != rewrite.Hidden {
-		head = head[:len(head)-1] + string(foreignCode)
+	var text markerText
+	if reason == rewrite.Hidden {
+		text.literal(b.plan.mark + s.id + string(hiddenCode))
+	} else {
+		text.literal(b.plan.mark + s.id + string(foreignCode))
 	}
-	var facts []string
-	if reason != rewrite.Hidden && !g.tenants[0].Column.NotNull {
-		facts = append(facts, "("+g.sent[0]+") IS NULL")
+	if reason != rewrite.Hidden && len(g.sent) > 0 && !g.tenants[0].Column.NotNull {
+		text.value("(" + g.sent[0] + ") IS NULL")
 	}
-	if g.Partitioned && !g.View && g.Readable && g.row != "" {
-		facts = append(facts, g.row+".tableoid")
+	if g.Partitioned && !g.View && !g.Distributed && g.Readable && g.row != "" {
+		text.value(g.row + ".tableoid")
 	}
-	if len(facts) > 0 {
-		head += "', " + strings.Join(facts, ", ") + ", '"
-	}
+	text.literal(":")
 	for i, value := range values {
-		if key.NullsEqual {
-			values[i] = "CASE WHEN " + value + " IS NULL THEN 'null' END, " + value
+		if i > 0 {
+			text.literal(", ")
 		}
+		if key.NullsEqual {
+			text.value("CASE WHEN " + value + " IS NULL THEN 'null' END")
+		}
+		text.value(value)
 	}
-	sql := "pg_catalog.concat(" + head + ":', "
-	if len(values) > 0 {
-		sql += strings.Join(values, ", ', ', ") + ", "
+	text.literal(b.plan.mark)
+	if g.Distributed {
+		return joinImmutably(text.parts, g.tenants[0].of(g.row))
 	}
-	return sql + "'" + b.plan.mark + "')"
+	return "pg_catalog.concat(" + strings.Join(text.parts, ", ") + ")"
 }
+
+// A markerText is the arguments from which the server joins a marker.
+type markerText struct {
+	parts       []string
+	endsLiteral bool
+}
+
+// literal adds text that needs no escapes. Adjacent literals are one argument, since the server pays for each when it plans.
+func (m *markerText) literal(text string) {
+	if m.endsLiteral {
+		last := &m.parts[len(m.parts)-1]
+		*last = strings.TrimSuffix(*last, "'") + text + "'"
+		return
+	}
+	m.parts, m.endsLiteral = append(m.parts, "'"+text+"'"), true
+}
+
+func (m *markerText) value(sql string) { m.parts, m.endsLiteral = append(m.parts, sql), false }
 
 func (s *site) keyName() string {
 	if s.key == nil {
@@ -114,7 +134,7 @@ func (p *Plan) Violation(text string) (*Violation, bool) {
 	return nil, false
 }
 
-func (s *site) violation(facts, values string) *Violation {
+func (s *site) violation(flags, values string) *Violation {
 	t := s.target
 	v := &Violation{
 		Refusal:    rewrite.Refusal{Table: t.label(), Key: s.keyName()},
@@ -122,13 +142,15 @@ func (s *site) violation(facts, values string) *Violation {
 		Constraint: cmp.Or(s.keyName(), t.Stored.Name+"_pkey"),
 		Recover:    s.recovers,
 	}
-	if facts[0] == hiddenCode {
+	switch {
+	case flags[0] == hiddenCode:
 		v.Refusal.Reason = rewrite.Hidden
-	} else if strings.HasPrefix(facts[1:], "t") {
+	case strings.HasPrefix(flags[1:], "t"):
 		v.Refusal.Reason = rewrite.Unscoped
 	}
-	oid := strings.TrimLeft(facts[1:], "tf")
-	if leaf, ok := t.Partitions[oid]; ok && s.key != nil {
+	oid := strings.TrimLeft(flags[1:], "tf")
+	leaf, partitioned := t.Partitions[oid]
+	if partitioned && s.key != nil {
 		v.Table, v.Constraint = leaf, cmp.Or(s.key.Leaves[oid], v.Constraint)
 	}
 	if s.detailed {

@@ -17,8 +17,6 @@ import (
 // This file is the only one that uses the real parser.
 
 const (
-	// maxOutline has room to name each of a table's 1,600 columns several times.
-	maxOutline = 1 << 20
 	// maxConditionTokens keeps a policy's condition too short to nest dangerously.
 	maxConditionTokens = 1000
 	// standIn starts the outline's spelling of a name that is not UTF-8.
@@ -28,15 +26,13 @@ const (
 // parseOutline has the real parser check the outline, and takes from its tree
 // what each clause does and every name, folded and cut as the server will.
 func (r *reader) parseOutline(w *write) error {
-	if len(r.outline) > maxOutline {
-		return errors.New("it names too many columns")
-	}
 	tree, err := pg.Parse(string(r.outline))
 	if err != nil || len(tree.GetStmts()) != 1 {
 		return errUnknownForm
 	}
 	var relation *pg.RangeVar
-	switch node := tree.GetStmts()[0].GetStmt(); w.verb {
+	node := tree.GetStmts()[0].GetStmt()
+	switch w.verb {
 	case upsertVerb:
 		stmt := node.GetInsertStmt()
 		clause := stmt.GetOnConflictClause()
@@ -53,6 +49,7 @@ func (r *reader) parseOutline(w *write) error {
 		r.nameSets(w.sets, node.GetUpdateStmt().GetTargetList())
 	case deleteVerb:
 		relation = node.GetDeleteStmt().GetRelation()
+	case copyVerb:
 	}
 	if r.failed || relation == nil {
 		return errUnknownForm
@@ -60,24 +57,27 @@ func (r *reader) parseOutline(w *write) error {
 	w.table = policy.TableName{Schema: r.name(relation.GetSchemaname()), Name: r.name(relation.GetRelname())}
 	w.row = pglex.QuoteName(cmp.Or(r.name(relation.GetAlias().GetAliasname()), w.table.Name))
 	if relation.GetAlias() == nil && w.table.Schema != "" && w.verb != upsertVerb {
-		w.row = pglex.QuoteName(w.table.Schema) + "." + w.row // it may be joined to a namesake
+		// The statement may join a table of the same name from another schema.
+		w.row = pglex.QuoteName(w.table.Schema) + "." + w.row
 	}
 	return nil
 }
 
 func (r *reader) name(parsed string) string {
-	if number, ok := strings.CutPrefix(parsed, standIn); ok {
-		i, err := strconv.Atoi(number)
-		if r.need(err == nil && i >= 0 && i < len(r.foreign)); !r.failed {
-			return r.foreign[i]
-		}
+	number, standsIn := strings.CutPrefix(parsed, standIn)
+	if !standsIn {
+		return parsed
 	}
-	return parsed
+	i, err := strconv.Atoi(number)
+	if !r.need(err == nil && i >= 0 && i < len(r.replaced)) {
+		return parsed
+	}
+	return r.replaced[i]
 }
 
 // nameColumns names columns after the first of targets, and returns the others.
 func (r *reader) nameColumns(columns []column, targets []*pg.Node) []*pg.Node {
-	if r.need(len(targets) >= len(columns)); r.failed {
+	if !r.need(len(targets) >= len(columns)) {
 		return nil
 	}
 	for i := range columns {
@@ -98,7 +98,8 @@ func (r *reader) nameConflict(target *conflictTarget, clause *pg.InferClause) {
 	target.given = clause != nil
 	target.constraint = r.name(clause.GetConname())
 	for _, node := range clause.GetIndexElems() {
-		if element := node.GetIndexElem(); element.GetExpr() != nil {
+		element := node.GetIndexElem()
+		if element.GetExpr() != nil {
 			target.expressions++
 		} else {
 			target.columns = append(target.columns, r.name(element.GetName()))
@@ -107,12 +108,13 @@ func (r *reader) nameConflict(target *conflictTarget, clause *pg.InferClause) {
 }
 
 func (r *reader) nameArms(arms []arm, clauses []*pg.Node) {
-	if r.need(len(arms) == len(clauses)); r.failed {
+	if !r.need(len(arms) == len(clauses)) {
 		return
 	}
 	for i := range arms {
 		a, clause := &arms[i], clauses[i].GetMergeWhenClause()
-		switch command := clause.GetCommandType(); {
+		command := clause.GetCommandType()
+		switch {
 		case command == pg.CmdType_CMD_INSERT && a.insert != nil:
 			a.action = insertRow
 			r.need(len(r.nameColumns(a.insert.columns, clause.GetTargetList())) == 0)
@@ -138,7 +140,8 @@ func conditionColumns(sql string) ([]string, error) {
 	l := pglex.Lexer{Text: []byte(sql)}
 	depth := 0
 	for n, t := 0, l.Code(); t.Kind != pglex.EOF; n, t = n+1, l.Code() {
-		switch symbol := l.Symbol(t); {
+		symbol := l.Symbol(t)
+		switch {
 		case n == maxConditionTokens:
 			return nil, fmt.Errorf("it is longer than %d tokens", maxConditionTokens)
 		case t.Kind == pglex.Param || symbol == ';' || l.Text[t.Start] == 0:
@@ -146,7 +149,8 @@ func conditionColumns(sql string) ([]string, error) {
 		case symbol == '(':
 			depth++
 		case symbol == ')':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return nil, errors.New("it closes a bracket that it did not open")
 			}
 		}
@@ -161,7 +165,8 @@ func conditionColumns(sql string) ([]string, error) {
 		case *pg.SubLink:
 			return false
 		case *pg.ColumnRef:
-			if last := node.GetFields()[len(node.GetFields())-1].GetString_(); last != nil {
+			last := node.GetFields()[len(node.GetFields())-1].GetString_()
+			if last != nil {
 				columns = append(columns, last.GetSval())
 			}
 		}

@@ -114,6 +114,11 @@ func (p *Plan) finish() {
 	p.trailer = p.spellTrailer(p.notes...)
 }
 
+// isWholeStatement reports whether a write is all that a statement runs, or prepares.
+func isWholeStatement(st *pglex.Statement, w *write) bool {
+	return w.whole.from == 0 || st.Is(0, "prepare") && st.Is(w.whole.from-1, "as")
+}
+
 // Reject returns the plan for a statement that must not run, whatever its tables.
 func (r *Rewriter) Reject(why *rewrite.Rejection) *Plan { return &Plan{mark: r.mark, Rejection: why} }
 
@@ -143,6 +148,9 @@ func (b *builder) write(w *write, t *Target) {
 		why := "its DO block may change what the name " + w.table.Name + " means"
 		b.record(t.binding.Opaque(w.kind(), rewrite.Dynamic, why).Outcome)
 		return
+	case t.Table == nil && w.unknown:
+		b.record(rewrite.OpaqueOutcome(b.policy, unreadable(errUnknownForm.Error())))
+		return
 	case t.Table == nil:
 		b.missing(w, t)
 		return
@@ -167,14 +175,21 @@ func (b *builder) spell(w *write, g *gate) *rewrite.Rejection {
 	switch {
 	case decided.Rejection != nil || decided.Action == rewrite.Unfenced:
 		return nil
+	case w.verb == copyVerb:
+		return g.reject("COPY with REPLACE takes no guard")
 	case w.unknown:
-		return g.reject(errUnknownForm.Error())
+		return unreadable(errUnknownForm.Error())
 	case w.dynamic && decided.Kind == rewrite.Skip && len(decided.Checks) == 0:
 		return nil
 	case w.dynamic:
 		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "it is inside a string in a DO block"}
 	case block != nil && block.catches && (decided.Kind == rewrite.Merge || len(decided.Checks) > 0 && w.doNothing && block.catchesRefusal()):
 		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its DO block has an exception handler, which would not see the unique violation"}
+	}
+	why := b.settingObstacle(w, g)
+	switch {
+	case why != nil:
+		return why
 	case w.verb == upsertVerb:
 		return b.upsert(w, g)
 	case w.inserts():

@@ -125,7 +125,7 @@ func (p *Planner) build(st *pglex.Statement, shape *Shape, targets []*Target, ca
 
 // offloads reports whether work on a statement takes long. A DO block is one token, with any number of writes inside.
 func (p *Planner) offloads(st *pglex.Statement) bool {
-	const manyTokens, longBody = 4 << 10, 16 << 10
-	hasBody := st.Is(0, "do") || st.IsRoutine()
-	return p.Offload != nil && (len(st.Tokens) >= manyTokens || hasBody && st.End-st.Start >= longBody)
+	const manyTokens, longBody, longText = 4 << 10, 16 << 10, 256 << 10
+	size, hasBody := st.End-st.Start, st.Is(0, "do") || st.IsRoutine()
+	return p.Offload != nil && (len(st.Tokens) >= manyTokens || size >= longText || hasBody && size >= longBody)
 }

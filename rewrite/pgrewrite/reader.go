@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 )
@@ -20,12 +21,19 @@ type reader struct {
 	failed  bool
 
 	outline []byte
-	// foreign holds the names that are not UTF-8. The outline has a stand-in for each.
-	foreign []string
+	emitted int // the pieces of the outline
+	// replaced holds the names that are not UTF-8. The outline has a stand-in for each.
+	replaced []string
 }
 
-// maxNameParts bounds a run of tokens that is copied into the outline.
-const maxNameParts = 8
+const (
+	// maxNameParts bounds a run of tokens that is copied into the outline.
+	maxNameParts = 8
+	// maxOutline and maxOutlineTokens have room to name each of a table's 1,600 columns
+	// several times. The parser's tree takes some 200 bytes for each token.
+	maxOutline       = 1 << 20
+	maxOutlineTokens = 1 << 15
+)
 
 func (r *reader) is(words ...string) bool { return r.at+len(words) <= r.end && r.st.Is(r.at, words...) }
 func (r *reader) symbol() byte {
@@ -35,14 +43,20 @@ func (r *reader) symbol() byte {
 	return r.st.Symbol(r.at)
 }
 
-func (r *reader) emit(text string) { r.outline = append(append(r.outline, text...), ' ') }
+func (r *reader) emit(text string) {
+	r.emitted++
+	if r.need(r.emitted <= maxOutlineTokens && len(r.outline)+len(text) < maxOutline) {
+		r.outline = append(r.outline, text...)
+		r.outline = append(r.outline, ' ')
+	}
+}
 
 // copyToken moves one token into the outline.
 func (r *reader) copyToken() {
 	text := r.st.Bytes(r.at)
 	if r.st.Mode.Encoding != pglex.UTF8 && slices.ContainsFunc(text, func(c byte) bool { return c >= 0x80 }) {
-		text = fmt.Appendf(nil, "\"%s%d\"", standIn, len(r.foreign))
-		r.foreign = append(r.foreign, r.st.Name(r.at))
+		text = fmt.Appendf(nil, "\"%s%d\"", standIn, len(r.replaced))
+		r.replaced = append(r.replaced, r.st.Name(r.at))
 	}
 	r.emit(string(text))
 	r.at++
@@ -67,10 +81,20 @@ func (r *reader) takeSymbol(symbol byte) bool {
 	return true
 }
 
-func (r *reader) need(found bool) { r.failed = r.failed || !found }
+// need fails the reader unless a thing was found, and reports whether the reader is still good.
+func (r *reader) need(found bool) bool {
+	r.failed = r.failed || !found
+	return !r.failed
+}
 
 func (r *reader) identifier() {
-	if r.need(r.at < r.end && r.st.IsName(r.at)); r.failed {
+	if !r.need(r.at < r.end && r.st.IsName(r.at)) {
+		return
+	}
+	if r.st.Kind(r.at) == pglex.Word && strings.EqualFold(string(r.st.Bytes(r.at)), "system_user") {
+		// The parser is that of PostgreSQL 16, which was the first to reserve this word.
+		r.emit(`"system_user"`)
+		r.at++
 		return
 	}
 	unicode := bytes.HasPrefix(r.st.Bytes(r.at)[1:], []byte(`&"`))
@@ -128,7 +152,7 @@ func (r *reader) expression(next ...string) span {
 func (r *reader) list(item func()) span {
 	from, outer := r.at, r.end
 	after := r.st.After(r.at)
-	if r.need(r.takeSymbol('(')); r.failed {
+	if !r.need(r.takeSymbol('(')) {
 		return span{from, from}
 	}
 	r.end = after - 1

@@ -1,7 +1,6 @@
 package pgrewrite
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/cache"
@@ -37,7 +36,8 @@ func (s *Shape) Size() int { return 512 + 12*len(s.skeleton) }
 
 // MayWrite reports whether Read could find anything in the statement. Most statements stop here.
 func MayWrite(st *pglex.Statement, updates bool) bool {
-	return st.Signs.Upsert() || updates && st.Signs&(pglex.Update|pglex.Delete) != 0 || st.Is(0, "do") || st.IsRoutine()
+	changes := st.Signs&(pglex.Update|pglex.Delete) != 0
+	return st.Signs.Upsert() || updates && changes || st.Is(0, "do") || st.IsRoutine() || st.Signs.Has(pglex.Copy) && mentionsReplace(st)
 }
 
 // Read returns the shape of a statement, or nil if it holds nothing to fence.
@@ -52,7 +52,8 @@ func (r *Rewriter) Read(st *pglex.Statement, limits *policy.Limits, updates bool
 	// A skeleton does not show what is in a string or in a list of rows.
 	shared := !st.Is(0, "do") && !st.IsRoutine() && !st.Broken && !st.Truncated && st.Depth <= limits.ExpressionDepth
 	if shared {
-		if shape, ok := r.shapes.Get(key, limits.CacheSize); ok {
+		shape, found := r.shapes.Get(key, limits.CacheSize)
+		if found {
 			return shape
 		}
 	}
@@ -95,109 +96,4 @@ func onlyExplains(st *pglex.Statement) bool {
 		}
 	}
 	return false
-}
-
-func readWrites(st *pglex.Statement, limits *policy.Limits, updates bool) ([]*write, *rewrite.Rejection) {
-	switch {
-	case st.Truncated:
-		return nil, &rewrite.Rejection{Cause: rewrite.Syntax, Why: fmt.Sprintf("it has more than %d tokens outside VALUES", pglex.MaxTokens)}
-	case st.Broken:
-		return nil, &rewrite.Rejection{Cause: rewrite.Syntax, Why: "a quote, comment or bracket is not closed"}
-	}
-	var writes []*write
-	var conflicts int // clauses seen, less those that a write accounts for
-	for i := range st.Tokens {
-		if st.Is(i, "do") && st.IsAny(i+1, "update", "nothing") && st.Signs.Has(pglex.Insert|pglex.Conflict) {
-			conflicts++
-		}
-		kind, ok := writeAt(st, i, updates)
-		if !ok {
-			continue
-		}
-		if st.Depth > limits.ExpressionDepth {
-			return nil, &rewrite.Rejection{Cause: rewrite.Limit, Why: fmt.Sprintf(
-				"the statement nests deeper than limits.expression_depth (%d)", limits.ExpressionDepth)}
-		}
-		w, err := readWrite(st, i, kind)
-		if err != nil {
-			return nil, &rewrite.Rejection{Cause: rewrite.Syntax, Why: err.Error()}
-		}
-		writes, conflicts = append(writes, w), conflicts-w.doClauses()
-	}
-	if conflicts > 0 && st.Contains("on", "conflict") && !st.Contains("create", "rule") {
-		return nil, &rewrite.Rejection{Cause: rewrite.Syntax, Why: "its ON CONFLICT clause belongs to no INSERT"}
-	}
-	return writes, nil
-}
-
-// writeAt reports whether a write that concerns the fence starts at token i.
-// None of these verbs is reserved, so each needs the words that follow it.
-func writeAt(st *pglex.Statement, i int, updates bool) (verb, bool) {
-	switch {
-	case st.Is(i, "insert", "into"):
-		return upsertVerb, conflictAt(st, i, extent(st, i)) >= 0
-	case st.Is(i, "merge", "into"):
-		return mergeVerb, find(st, i, extent(st, i), func(j int) bool {
-			return st.Is(j, "when", "matched") || st.Is(j, "when", "not", "matched")
-		}) >= 0
-	case !updates || st.IsAny(i-1, "on", "do", "for", "key"):
-		return 0, false
-	case st.Is(i, "update"):
-		head := reader{st: st, at: i + 1, end: len(st.Tokens)}
-		head.relation("set")
-		return updateVerb, !head.failed && st.Is(head.at, "set")
-	case st.Is(i, "delete", "from"):
-		return deleteVerb, !inSelectList(st, i)
-	}
-	return 0, false
-}
-
-// inSelectList reports whether a SELECT or RETURNING comes before token i, within the same brackets.
-func inSelectList(st *pglex.Statement, i int) bool {
-	for depth := 0; i > 0 && depth >= 0; {
-		i--
-		switch {
-		case st.Symbol(i) == ')':
-			depth++
-		case st.Symbol(i) == '(':
-			depth--
-		case depth == 0 && (st.Symbol(i) == ';' || st.IsAny(i, "then", "else", "loop", "begin")):
-			return false // in a DO block
-		case depth == 0 && st.IsAny(i, "select", "returning"):
-			return true
-		}
-	}
-	return false
-}
-
-// extent returns the end of the command that starts at token i.
-func extent(st *pglex.Statement, i int) int {
-	for i < len(st.Tokens) && st.Symbol(i) != ')' && st.Symbol(i) != ';' {
-		i = st.After(i)
-	}
-	return i
-}
-
-// find returns the first token in [from, to), outside brackets, that matches, or -1.
-func find(st *pglex.Statement, from, to int, match func(int) bool) int {
-	for i := from; i < to; i = st.After(i) {
-		if match(i) {
-			return i
-		}
-	}
-	return -1
-}
-
-// conflictAt returns the index of an INSERT's ON CONFLICT, or -1. A join can be
-// ON a column named conflict, so the clause is the last one before a DO.
-func conflictAt(st *pglex.Statement, from, to int) int {
-	clause := -1
-	for i := from; i < to; i = st.After(i) {
-		if st.Is(i, "on", "conflict") {
-			clause = i
-		} else if clause >= 0 && st.Is(i, "do") && st.Kind(i+1) == pglex.Word && !st.IsAny(i+1, "from", "on") {
-			return clause
-		}
-	}
-	return -1
 }

@@ -1,6 +1,7 @@
 package pgrewrite
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 
@@ -18,12 +19,23 @@ type rowStamp struct {
 }
 
 func (s *rowStamp) edit(text []byte, cells []pglex.Span) (Edit, bool) {
+	// A cell such as (record).* stands for any number of values, so the places behind it are unknown.
+	if slices.ContainsFunc(cells[:min(s.cell+1, len(cells))], func(cell pglex.Span) bool { return expands(text[cell.Start:cell.End]) }) {
+		return Edit{}, false
+	}
 	if s.cell >= 0 && s.cell < len(cells) {
 		cell := cells[s.cell]
 		return Edit{cell.Start, cell.End, " " + s.value}, pglex.IsDefault(text[cell.Start:cell.End])
 	}
 	end := cells[len(cells)-1].End
 	return Edit{end, end, strings.Repeat(", DEFAULT", max(0, s.cell-len(cells))) + ", " + s.value}, s.cell < 0 || s.pads
+}
+
+// expands reports whether a cell ends in a star, within any brackets.
+func expands(cell []byte) bool {
+	const space = " \t\r\n"
+	rest, starred := bytes.CutSuffix(bytes.TrimRight(cell, ")"+space), []byte("*"))
+	return starred && bytes.HasSuffix(bytes.TrimRight(rest, space), []byte("."))
 }
 
 // position returns the place of a column among the values of an insertion, or -1 if it has none.
@@ -57,7 +69,8 @@ func (b *builder) stamp(in *insertion, g *gate) {
 		b.plan.stamps = append(b.plan.stamps, rowStamp{rows: in.rows, cell: at, pads: in.columns == nil, value: value})
 		return
 	}
-	if width, known := b.width(in.source); in.columns == nil && known && width <= at {
+	width, known := b.width(in.source)
+	if in.columns == nil && known && width <= at {
 		var names []string
 		for _, f := range g.Fields[:width] {
 			names = append(names, pglex.QuoteName(f.Name))
@@ -100,7 +113,8 @@ func (b *builder) selectList(query span) (list span, lone bool) {
 	if at < 0 {
 		return span{}, false
 	}
-	if list.from = at + 1; st.Is(list.from, "distinct", "on") {
+	list.from = at + 1
+	if st.Is(list.from, "distinct", "on") {
 		list.from = st.After(list.from + 2)
 	}
 	ends := keyword("from", "where", "group", "having", "window", "order", "limit", "offset", "fetch", "for",

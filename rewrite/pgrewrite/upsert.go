@@ -24,6 +24,9 @@ func (b *builder) upsert(w *write, g *gate) *rewrite.Rejection {
 	if w.doNothing || decided.Miss == rewrite.Unjudged {
 		return nil
 	}
+	if len(decided.Checks)+len(decided.Voided) > 0 {
+		b.unshadow(w, g)
+	}
 	why := b.void(w.sets, 0, g)
 	if why != nil {
 		return why

@@ -43,20 +43,6 @@ type write struct {
 	arms    []arm
 }
 
-// doClauses counts the DO NOTHING and DO UPDATE that belong to the write.
-func (w *write) doClauses() int {
-	if w.verb == upsertVerb {
-		return 1
-	}
-	n := 0
-	for _, a := range w.arms {
-		if a.action == skipRow {
-			n++
-		}
-	}
-	return n
-}
-
 // An insertion is the part of an INSERT, or of an INSERT arm, that gives the new rows.
 type insertion struct {
 	columns []column // nil with no list
