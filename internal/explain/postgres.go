@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pgcatalog"
@@ -10,94 +11,111 @@ import (
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
+	"github.com/fenceproxy/fenceproxy/tenant"
 )
 
+// A postgres explains the statements of one request. It is the catalog of its own planner.
 type postgres struct {
 	Request
-	rewriter *pgrewrite.Rewriter
-	catalog  pgcatalog.Session
+	server  pgcatalog.Server
+	version string
+	mode    pglex.Mode
+
+	// st is the statement in hand, said what has been said of it, and bindings its tables.
+	st       pglex.Statement
+	said     Statement
+	bindings []*rewrite.Binding
 }
 
 // Postgres is the Func for PostgreSQL.
 func Postgres(ctx context.Context, r Request) ([]Statement, error) {
-	e := &postgres{Request: r, rewriter: pgrewrite.New(mark), catalog: pgcatalog.Session{Policy: r.Policy, Login: r.Login}}
+	e := &postgres{Request: r}
 	if r.Conn != nil {
-		e.catalog.Ask = func(sql string, args ...string) ([][]string, error) { return r.Conn.Rows(ctx, sql, args...) }
-		rows, err := e.catalog.Ask("SELECT 1 WHERE NOT pg_catalog.current_setting('standard_conforming_strings')::bool")
+		e.server = postgresServer(func(sql string, args ...string) ([][]string, error) { return r.Conn.Rows(ctx, sql, args...) })
+		rows, err := r.Conn.Rows(ctx, "SELECT pg_catalog.current_setting('server_version'), pg_catalog.current_setting('standard_conforming_strings')")
 		if err != nil {
 			return nil, err
 		}
-		e.catalog.Mode.Backslashes = len(rows) > 0
+		for _, row := range rows {
+			e.version, e.mode.Backslashes = row[0], row[1] == "off"
+		}
 	}
+	planner := pgrewrite.New(mark).Planner(r.Policy, r.Login)
 	var all []Statement
-	var st pglex.Statement
-	for text := []byte(r.SQL); st.Scan(text, st.End, e.catalog.Mode); {
-		s, err := e.explain(&st)
+	for text := []byte(r.SQL); e.st.Scan(text, e.st.End, e.mode); {
+		e.said, e.bindings = Statement{Text: editedPieces(&e.st, nil)}, nil
+		plan, err := planner.Plan(&e.st, tenant.Claim{}, e)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, s)
+		e.sayPlan(plan)
+		all = append(all, e.said)
 	}
 	return all, nil
 }
 
-func (e *postgres) explain(st *pglex.Statement) (s Statement, err error) {
-	s.Text = editedPieces(st, nil)
-	var shape *pgrewrite.Shape
-	if updates := pgrewrite.FencesUpdates(e.Policy); pgrewrite.MayWrite(st, updates) {
-		shape = e.rewriter.Read(st, &e.Policy.Limits, updates)
-	}
-	if shape == nil {
-		s.sayNoUpsert(false)
-		return s, nil
-	}
-
-	who, noTenant := pgrewrite.TenantOf(st, e.Policy, e.Policy.Role(e.Login))
-	var plan *pgrewrite.Plan
-	var targets []*pgrewrite.Target
-	for _, name := range shape.Tables() {
-		target, err := e.target(&s, st, name)
-		if err != nil {
-			return s, err
-		}
-		if targets = append(targets, target); noTenant != nil && target.Fenced() {
-			plan = e.rewriter.Opaque(shape, noTenant, e.Policy)
-		}
-	}
+// sayPlan takes nil for a statement with nothing to fence.
+func (e *postgres) sayPlan(plan *pgrewrite.Plan) {
 	if plan == nil {
-		plan = e.rewriter.Plan(st, shape, targets, pgrewrite.Caller{Policy: e.Policy, Tenant: who})
+		e.said.sayNoUpsert(false)
+		return
 	}
 	if plan.Rejection != nil {
-		s.sayAction(rewrite.Rejected, plan.Rejection)
-		return s, nil
+		e.said.sayOutcome(rewrite.Outcome{Action: rewrite.Rejected, Rejection: plan.Rejection}, nil)
+		return
 	}
-	s.Text = editedPieces(st, plan.AppendEdits(nil, st))
-	for _, outcome := range plan.Outcomes {
-		s.sayAction(outcome.Action, outcome.Why)
-		if len(targets) == 1 {
-			s.sayStrategy(outcome.Action, &targets[0].Rule)
+	e.said.Text = editedPieces(&e.st, plan.AppendEdits(nil, &e.st))
+	var only *rewrite.Binding
+	if len(e.bindings) == 1 {
+		only = e.bindings[0]
+	}
+	for _, outcome := range plan.Decided {
+		if outcome.Counted() {
+			e.said.sayOutcome(outcome, only)
 		}
 	}
-	if len(plan.Outcomes) == 0 {
-		s.sayNoUpsert(plan.Routine)
+	if !slices.ContainsFunc(plan.Decided, rewrite.Outcome.Counted) {
+		e.said.sayNoUpsert(plan.Routine)
 	}
-	return s, nil
 }
 
-func (e *postgres) target(s *Statement, st *pglex.Statement, name policy.TableName) (*pgrewrite.Target, error) {
+// Target reads a table's facts or, with no connection, guesses them from the statement.
+func (e *postgres) Target(name policy.TableName) (*pgrewrite.Target, error) {
 	if e.Conn == nil {
-		return e.guessTarget(s, st, name), nil
+		target := e.guessTarget(&e.said, &e.st, name)
+		e.bindings = append(e.bindings, target.Binding())
+		return target, nil
 	}
-	target, _, err := e.catalog.Lookup(name)
+	lookup := pgcatalog.Lookup{Server: e.server, Policy: e.Policy, Login: e.Login, Mode: e.mode, Version: e.version}
+	answer, err := lookup.Fetch(name)
 	if err != nil {
 		return nil, err
 	}
+	target := answer.Facts.Target
 	if target.Table == nil {
 		return nil, noSuchTable(name)
 	}
-	s.sayBinding(target.Binding())
+	e.said.sayBinding(target.Binding())
+	e.bindings = append(e.bindings, target.Binding())
 	return target, nil
 }
+
+// A postgresServer is the DBA's connection, which is in no transaction and shares no facts.
+type postgresServer func(sql string, args ...string) ([][]string, error)
+
+func (ask postgresServer) Ask(queries []*pgcatalog.Query) error {
+	for _, query := range queries {
+		rows, err := ask(query.SQL, query.Args...)
+		if err != nil {
+			return err
+		}
+		query.Rows = rows
+	}
+	return nil
+}
+
+func (postgresServer) Transaction() pgcatalog.Transaction { return pgcatalog.Transaction{} }
+func (postgresServer) Isolate() string                    { return "" }
 
 func (e *postgres) guessTarget(s *Statement, st *pglex.Statement, name policy.TableName) *pgrewrite.Target {
 	stored := policy.TableName{Schema: cmp.Or(name.Schema, "public"), Name: name.Name}

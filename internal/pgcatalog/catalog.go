@@ -4,240 +4,242 @@
 package pgcatalog
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/fenceproxy/fenceproxy/internal/catalog"
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
 )
 
-const (
-	// firstUserOID is where the objects that did not come with the server start.
-	firstUserOID = 10000
-	// maxViewDepth bounds a stack of views, which can be a cycle.
-	maxViewDepth = 16
-)
+// oldestVersion is the first major version whose catalog the queries fit.
+const oldestVersion = 10
 
-// A Session is a connection to ask, and who is on it.
-type Session struct {
-	// Ask runs a query, and returns its rows as text. NULL is empty.
-	Ask    func(sql string, args ...string) ([][]string, error)
+// Facts are what is known of one table. They never change.
+type Facts struct {
+	Target *pgrewrite.Target
+	// Quiet is set if a write to the table runs no trigger, rule or volatile function of the user's.
+	Quiet bool
+	// Scoped is set if another role or search path could make the facts wrong.
+	Scoped bool
+}
+
+// A Server is a session to ask.
+type Server interface {
+	// Ask runs the queries in one round trip, and sets the Rows of each.
+	Ask(queries []*Query) error
+	// Transaction says what the proxy has seen of the session's transaction.
+	Transaction() Transaction
+	// Isolate returns a word that no other transaction gets. The session must
+	// forget its facts when this transaction ends, since they are its own.
+	Isolate() string
+}
+
+// A Transaction is what the proxy has seen of the DDL around one.
+type Transaction struct {
+	// Altering is set if it has sent DDL, and Overtaken if any session has committed DDL since it began.
+	Altering, Overtaken bool
+}
+
+// A Query is one question about the catalog.
+type Query struct {
+	SQL  string
+	Args []string
+	// Rows is the answer, as text. NULL is empty.
+	Rows [][]string
+
+	width int
+}
+
+// A Lookup is the catalog.Source for one name at one moment.
+type Lookup struct {
+	Server Server
 	Policy *policy.Policy
 	Login  string
 	Mode   pglex.Mode
+	// Version is the server_version that the server reports.
+	Version string
+
+	// resolved is set once head holds the answer to Resolve, which Fetch then need not ask for again.
+	resolved bool
+	head     head
 }
 
-// A relation is a table or view with what the queries that follow need to know of it.
-type relation struct {
-	pgrewrite.Table
-	oid                      string
-	numbered                 map[string]*pgrewrite.Column // by attnum
-	triggers, customTypes    bool
-	namesakes, invokerRights bool
-	outdated                 bool // it has columns that the snapshot does not show
+// A head is the row of headQuery. It is nil if there is no such relation.
+type head []string
+
+func (h head) is(column int) bool { return h[column] == "t" }
+
+func (h head) version() int {
+	version, _ := strconv.Atoi(h[serverVersion]) // the server's own number
+	return version
 }
 
-// Lookup resolves a name. lasting is false if the answer must not be used for
-// another statement, since a change that the proxy cannot see could make it fail open.
-func (s *Session) Lookup(name policy.TableName) (target *pgrewrite.Target, lasting bool, err error) {
-	r, err := s.relation(name, 0)
-	if err != nil || r == nil {
-		return pgrewrite.NewTarget(name, nil, s.Policy, s.Login, s.Mode), false, err
+// keepsSnapshot reports whether the catalog's tables answer as of the transaction's first query.
+func (h head) keepsSnapshot() bool { return !strings.HasPrefix(h[sessionIsolation], "read") }
+
+// Resolve says what a name means to the session now.
+func (l *Lookup) Resolve(name policy.TableName) (catalog.Scope, error) {
+	if l.unsupported() != "" {
+		return catalog.Private, nil
 	}
-	target = pgrewrite.NewTarget(name, &r.Table, s.Policy, s.Login, s.Mode)
-	if target.Fenced() {
-		err = s.complete(r)
-		return pgrewrite.NewTarget(name, &r.Table, s.Policy, s.Login, s.Mode), true, err
+	h, err := l.askHead(name)
+	if err != nil {
+		return catalog.Private, err
 	}
-	if r.outdated {
-		added, err := s.ask(1, newColumnQuery, r.oid)
-		if slices.ContainsFunc(added, func(row []string) bool { return s.isTenantName(row[0]) }) {
-			target = pgrewrite.NewTarget(name, nil, s.Policy, s.Login, s.Mode)
-		}
-		return target, false, err
+	l.head, l.resolved = h, true
+	if h == nil {
+		return catalog.Private, nil
 	}
-	if !r.namesakes || name.Schema != "" {
-		return target, true, nil
+	scope := slices.Concat(h[:sessionIsolation], h[sessionScope:])
+	// The facts are read in the proxy's idea of the mode, which lags behind the server's within a pipeline.
+	scope = append(scope, fmt.Sprint(l.Mode))
+	if l.seesOwnCatalog(h) {
+		scope = append(scope, l.Server.Isolate(), h[sessionCatalogWrites])
 	}
-	lasting, err = s.harmless(name.Name)
-	return target, lasting, err
+	return catalog.Scope(strings.Join(scope, "\x00")), nil
 }
 
-// harmless reports whether no relation of that name, on any search path, could have a tenant.
-func (s *Session) harmless(name string) (bool, error) {
-	rows, err := s.ask(2, namesakeQuery, name)
-	return !slices.ContainsFunc(rows, func(row []string) bool { return row[0] == "v" || s.isTenantName(row[1]) }), err
+// seesOwnCatalog reports whether the catalog may look otherwise to this transaction
+// than to others. It may have DDL that is not committed, or a snapshot that misses some.
+func (l *Lookup) seesOwnCatalog(h head) bool {
+	transaction := l.Server.Transaction()
+	oldSnapshot := transaction.Overtaken || !h.is(sessionBeganLately) || h.is(relMayBeChanged)
+	return transaction.Altering || h[sessionCatalogWrites] != "0" || h.keepsSnapshot() && oldSnapshot
 }
 
-func (s *Session) isTenantName(column string) bool {
-	return slices.ContainsFunc(s.Policy.Rules(), func(rule policy.Rule) bool {
-		return slices.ContainsFunc(rule.TenantColumns, func(name string) bool { return strings.EqualFold(name, column) })
-	})
+// Fetch reads the facts about a name.
+func (l *Lookup) Fetch(name policy.TableName) (catalog.Answer[Facts], error) {
+	why := l.unsupported()
+	if why != "" {
+		return catalog.Answer[Facts]{Facts: Facts{Target: pgrewrite.UnreadableTarget(name, l.Policy, why)}, Holds: catalog.InSession}, nil
+	}
+	r, err := l.read(name)
+	if err != nil {
+		return catalog.Answer[Facts]{}, err
+	}
+	if r == nil || r.hidesTenant {
+		return catalog.Answer[Facts]{Facts: Facts{Target: l.bind(name, nil), Scoped: true}, Holds: catalog.Once}, nil
+	}
+	target := l.bind(name, &r.Table)
+	answer := catalog.Answer[Facts]{Size: r.size(), Holds: catalog.InScope}
+	if r.holdsInAnyScope(name, target) {
+		answer.Holds = catalog.InAnyScope
+	}
+	// With no Resolve before it, the answer would go under a scope that other sessions share.
+	if !l.resolved && l.seesOwnCatalog(l.head) {
+		l.Server.Isolate()
+		answer.Holds = catalog.InSession
+	}
+	answer.Facts = Facts{Target: target, Quiet: !r.runsCode, Scoped: answer.Holds != catalog.InAnyScope}
+	return answer, nil
 }
 
-func (s *Session) ask(width int, sql string, args ...string) ([][]string, error) {
-	rows, err := s.Ask(sql, args...)
-	if err == nil && slices.ContainsFunc(rows, func(row []string) bool { return len(row) != width }) {
-		return nil, fmt.Errorf("a catalog query did not give %d columns", width)
-	}
-	return rows, err
-}
-
-// relation returns nil if there is none.
-func (s *Session) relation(name policy.TableName, depth int) (*relation, error) {
-	rows, err := s.ask(relationColumns, relationQuery, name.Schema, name.Name)
-	if err != nil || len(rows) == 0 {
-		return nil, err
-	}
-	head := rows[0]
-	r := &relation{
-		oid: head[relOID], numbered: map[string]*pgrewrite.Column{}, invokerRights: true,
-		triggers: head[relHasTriggers] == "t", namesakes: head[relHasNamesakes] == "t", outdated: head[relOutdated] == "t",
-	}
-	r.Stored = policy.TableName{Schema: head[relSchema], Name: head[relName]}
-	r.Partitioned, r.Readable, r.RowSecurity = head[relKind] == "p", head[relReadable] == "t", head[relRowSecurity] == "t"
-	for _, row := range rows {
-		r.addColumn(row)
-	}
-	if head[relIsPartition] == "t" {
-		ancestors, err := s.ask(2, ancestorQuery, r.oid)
+// read returns nil if there is no such relation.
+func (l *Lookup) read(name policy.TableName) (*relation, error) {
+	if !l.resolved {
+		h, err := l.askHead(name)
 		if err != nil {
 			return nil, err
 		}
-		for _, row := range ancestors {
-			r.Names = append(r.Names, policy.TableName{Schema: row[0], Name: row[1]})
-		}
+		l.head = h
 	}
-	r.Names = append(r.Names, r.Stored)
-	if head[relKind] != "v" {
-		return r, nil
+	if l.head == nil {
+		return nil, nil
 	}
-	r.invokerRights = slices.ContainsFunc([]string{"true", "on", "yes", "1"}, func(word string) bool {
-		return strings.Contains(head[relOptions], "security_invoker="+word)
-	})
-	return s.throughView(r, depth)
-}
-
-func (r *relation) addColumn(row []string) {
-	c := &pgrewrite.Column{
-		Name: row[attName], Declared: row[attType], Base: row[attType], Exact: row[attExactType],
-		Default: row[attDefault], Generated: row[attGenerated] != "", NotNull: row[attNotNull] == "t",
-	}
-	switch {
-	case row[attIdentity] == "a":
-		c.Numbering = pgrewrite.IdentityAlways
-	case row[attIdentity] != "":
-		c.Numbering = pgrewrite.IdentityByDefault
-	case strings.Contains(c.Default, "nextval('"):
-		c.Numbering = pgrewrite.Serial
-	}
-	oid, _ := strconv.Atoi(row[attTypeOID])
-	r.customTypes = r.customTypes || oid >= firstUserOID
-	r.numbered[row[attNumber]] = c
-	r.Columns = append(r.Columns, c)
-	r.Fields = append(r.Fields, pgrewrite.Field{Name: c.Name, Column: c, Default: c.Default, Readable: row[attReadable] == "t"})
-}
-
-// complete adds the facts that only a fenced table needs.
-func (s *Session) complete(r *relation) error {
-	keys, err := s.keys(r)
-	for _, step := range []struct {
-		wanted bool
-		run    func() error
-	}{
-		{r.customTypes, func() error { return s.domains(r) }},
-		{r.Partitioned, func() error { return s.leaves(r, keys) }},
-		{r.RowSecurity && r.invokerRights, func() error { return s.policies(r) }},
-		{r.triggers, func() error { return s.triggers(r) }},
-	} {
-		if err == nil && step.wanted {
-			err = step.run()
-		}
-	}
-	return err
-}
-
-// keys returns the keys by OID.
-func (s *Session) keys(r *relation) (map[string]*pgrewrite.Key, error) {
-	rows, err := s.ask(keyColumns, keyQuery, r.oid)
-	keys := map[string]*pgrewrite.Key{}
-	for _, row := range rows {
-		key := keys[row[keyOID]]
-		if key == nil {
-			key = &pgrewrite.Key{
-				OID: row[keyOID], Name: row[keyName], Predicate: row[keyPredicate],
-				NullsEqual: row[keyNullsEqual] == "t", Exclusion: row[keyIsExclusion] == "t",
-			}
-			keys[row[keyOID]], r.Keys = key, append(r.Keys, key)
-		}
-		key.Parts = append(key.Parts, pgrewrite.KeyPart{
-			Text: row[partText], Column: r.numbered[row[partNumber]], Equals: row[partEquals], Collation: row[partCollation],
-		})
-	}
-	return keys, err
-}
-
-func (s *Session) domains(r *relation) error {
-	rows, err := s.ask(4, domainQuery, r.oid)
-	for _, row := range rows {
-		c := r.numbered[row[0]]
-		if c == nil {
-			continue
-		}
-		c.Base, c.Exact, c.Default = row[1], row[2], cmp.Or(c.Default, row[3])
-		for i, f := range r.Fields {
-			if f.Column == c {
-				r.Fields[i].Default = cmp.Or(f.Default, c.Default)
-			}
-		}
-	}
-	return err
-}
-
-func (s *Session) leaves(r *relation, keys map[string]*pgrewrite.Key) error {
-	rows, err := s.ask(5, leafQuery, r.oid)
-	r.Partitions = map[string]policy.TableName{}
-	for _, key := range keys {
-		key.Leaves = map[string]string{}
-	}
-	for _, row := range rows {
-		if key := keys[row[0]]; key != nil {
-			key.Leaves[row[2]], r.Partitions[row[2]] = row[1], policy.TableName{Schema: row[3], Name: row[4]}
-		}
-	}
-	return err
-}
-
-func (s *Session) policies(r *relation) error {
-	rows, err := s.ask(3, policyQuery, r.oid)
+	r, err := l.relation(l.head, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	condition := policyFor("r", rows)
-	r.OnePolicy = condition == policyFor("w", rows)
-	// A stored policy may use a schema that the login cannot name. Spelt out, it would fail on every row.
-	barred, err := s.ask(1, barredQuery)
-	if !slices.ContainsFunc(barred, func(row []string) bool { return strings.Contains(condition, row[0]+".") }) {
-		r.ReadPolicy = condition
+	if l.bind(name, &r.Table).Binding().LeftAlone() {
+		return r, l.confirmUnfenced(r)
+	}
+	return r, l.complete(r)
+}
+
+func (l *Lookup) bind(name policy.TableName, table *pgrewrite.Table) *pgrewrite.Target {
+	return pgrewrite.NewTarget(name, table, l.Policy, l.Login, l.Mode)
+}
+
+// unsupported says why the catalog of a server that is too old cannot be read. It is empty for any other.
+func (l *Lookup) unsupported() string {
+	var major int
+	_, err := fmt.Sscanf(l.Version, "%d", &major)
+	if err != nil || major >= oldestVersion {
+		return ""
+	}
+	return fmt.Sprintf("the server is PostgreSQL %s, and fenceproxy supports PostgreSQL %d to 18", l.Version, oldestVersion)
+}
+
+// confirmUnfenced looks for what could give tenants to a table that shows none: another
+// relation of its name, and a column that was added after the transaction's snapshot.
+func (l *Lookup) confirmUnfenced(r *relation) error {
+	var asking round
+	outdated := r.stored.keepsSnapshot() && r.stored.is(relMayBeChanged)
+	namesakes := asking.addIf(r.named.is(relHasNamesakes), 2, namesakeQuery, r.named[relOID])
+	// A row type is read from the latest catalog, as the statement's table will be.
+	rowType := pglex.QuoteName(r.Stored.Schema) + "." + pglex.QuoteName(r.Stored.Name)
+	latest := asking.addIf(outdated && r.stored.is(relNameable), 1,
+		"SELECT pg_catalog.json_object_keys(pg_catalog.row_to_json(latest.*)) FROM (SELECT (NULL::"+rowType+").*) latest")
+	err := asking.ask(l.Server)
+	for _, row := range namesakes.Rows {
+		kind, column := row[0], row[1]
+		r.namesakeHasTenants = r.namesakeHasTenants || kind == "v" || rewrite.MayBeTenant(l.Policy, column)
+	}
+	r.hidesTenant = outdated && !r.stored.is(relNameable)
+	for _, row := range latest.Rows {
+		shown := slices.ContainsFunc(r.Columns, func(c *pgrewrite.Column) bool { return c.Name == row[0] })
+		r.hidesTenant = r.hidesTenant || !shown && rewrite.MayBeTenant(l.Policy, row[0])
 	}
 	return err
 }
 
-// policyFor joins the policies for one command as the server does: any permissive one, and every restrictive one.
-func policyFor(command string, rows [][]string) string {
-	var permissive, restrictive []string
-	for _, row := range rows {
-		switch {
-		case row[2] != command && row[2] != "*":
-		case row[0] == "t":
-			permissive = append(permissive, "("+row[1]+")")
-		default:
-			restrictive = append(restrictive, " AND ("+row[1]+")")
+func (l *Lookup) askHead(name policy.TableName) (head, error) {
+	var asking round
+	query := asking.add(headColumns, headQuery, name.Schema, name.Name)
+	err := asking.ask(l.Server)
+	if err != nil || len(query.Rows) == 0 {
+		return nil, err
+	}
+	return query.Rows[0], nil
+}
+
+// A round is the queries of one round trip.
+type round []*Query
+
+// add returns a query, whose rows will have that width.
+func (r *round) add(width int, sql string, args ...string) *Query {
+	return r.addIf(true, width, sql, args...)
+}
+
+// addIf is add for a query that may not be wanted. It then gets no rows.
+func (r *round) addIf(wanted bool, width int, sql string, args ...string) *Query {
+	query := &Query{SQL: sql, Args: args, width: width}
+	if wanted {
+		*r = append(*r, query)
+	}
+	return query
+}
+
+// ask runs the queries. After an error none of them has rows.
+func (r *round) ask(server Server) error {
+	if len(*r) == 0 {
+		return nil
+	}
+	err := server.Ask(*r)
+	for _, query := range *r {
+		if err == nil && slices.ContainsFunc(query.Rows, func(row []string) bool { return len(row) != query.width }) {
+			err = fmt.Errorf("a catalog query did not give %d columns", query.width)
 		}
 	}
-	return "(" + cmp.Or(strings.Join(permissive, " OR "), "false") + ")" + strings.Join(restrictive, "")
+	if err != nil {
+		for _, query := range *r {
+			query.Rows = nil
+		}
+	}
+	return err
 }

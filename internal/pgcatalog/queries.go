@@ -1,97 +1,135 @@
 package pgcatalog
 
-import "regexp"
+import (
+	"regexp"
+	"strings"
+)
 
 // The queries read only catalogs that every login can read, and cannot fail for
 // want of a privilege. They have few joins, since a fresh backend plans them with cold caches.
 
 var (
-	catalogName = regexp.MustCompile(`\b(pg_[a-z_]+|format_type|has_[a-z]+_privilege|row_security_active|generate_series|unnest|strpos|concat|encode)\b`)
-	catalogType = regexp.MustCompile(`::(name|oid|int2|text|reg[a-z]+)\b`)
-	operator    = regexp.MustCompile(` (=|<>|<=|&) `)
+	catalogName = regexp.MustCompile(`\b(pg_[a-z_]+|format_type|has_[a-z]+_privilege|row_security_active|current_(setting|database)|` +
+		`txid_current_if_assigned|(clock|transaction)_timestamp|generate_series|unnest|strpos|concat|encode|sum|quote_ident|regexp_replace)\b`)
+	catalogType = regexp.MustCompile(`::(name|oid|int[28]|text|bool|reg[a-z]+)\b`)
+	operator    = regexp.MustCompile(` (=|<>|<=|&|~\*) `)
 )
 
-// qualified pins every name and operator to pg_catalog, since the client chooses the search path.
+// qualified pins every name and comparison to pg_catalog, since the client chooses the search path.
 func qualified(sql string) string {
 	sql = catalogName.ReplaceAllString(sql, "pg_catalog.$1")
 	sql = catalogType.ReplaceAllString(sql, "::pg_catalog.$1")
 	return operator.ReplaceAllString(sql, " OPERATOR(pg_catalog.$1) ")
 }
 
-// relationQuery takes a schema, which may be empty, and a name. It gives a row for each column.
-var relationQuery = qualified(`SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname,
- c.relkind, c.relispartition, c.relhastriggers, c.reloptions, has_table_privilege(c.oid, 'SELECT'), row_security_active(c.oid),
+// typeName spells the SQL for the name of a type. A type of the user's has its schema, whatever the search path.
+func typeName(oid, modifier string) string {
+	return `concat(CASE WHEN ` + firstUserOID + ` <= ` + oid + ` AND pg_type_is_visible(` + oid + `)
+ THEN (SELECT concat(typnamespace::regnamespace, '.') FROM pg_type WHERE oid = ` + oid + `) END, format_type(` + oid + `, ` + modifier + `))`
+}
+
+// collationName spells the SQL for the name of a collation, which is NULL for none and for the default.
+func collationName(oid string) string {
+	const none, standard = "0", "100"
+	return `CASE WHEN ` + oid + ` <> ` + none + ` AND ` + oid + ` <> ` + standard + `
+ THEN (SELECT concat(collnamespace::regnamespace, '.', quote_ident(collname)) FROM pg_collation WHERE oid = ` + oid + `) END`
+}
+
+// writesTo spells the SQL for the number of rows that this backend has lately changed in some catalogs.
+func writesTo(catalogs ...string) string {
+	var counts []string
+	for _, catalog := range catalogs {
+		for _, change := range []string{"inserted", "updated", "deleted"} {
+			counts = append(counts, "pg_stat_get_xact_tuples_"+change+"('"+catalog+"'::regclass)")
+		}
+	}
+	return "(" + strings.Join(counts, " + ") + ")"
+}
+
+// firstUserOID is where the objects that were not built into the server start.
+const firstUserOID = "10000"
+
+// headQuery takes a schema, which may be empty, and a name. It gives one row if the session sees such a relation.
+//
+// Its last column holds all that shapes the answers of the other queries. That includes the transactions
+// which last changed the relation's rows in the catalog, so DDL gives a new scope even if it goes around the proxy.
+var headQuery = qualified(`SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname,
+ c.relkind, c.relpersistence, c.relispartition, c.relhastriggers, c.relhasrules, c.reloptions, c.relacl,
+ has_table_privilege(c.oid, 'SELECT'), has_schema_privilege(c.relnamespace, 'USAGE'), c.relrowsecurity, row_security_active(c.oid),
  EXISTS (SELECT FROM pg_class o WHERE o.relname = c.relname AND o.oid <> c.oid),
- has_column_privilege(c.oid, (c.relnatts + 1)::int2, 'SELECT') IS NOT NULL,
- a.attnum, a.attname, a.atttypid, format_type(a.atttypid, -1), format_type(a.atttypid, a.atttypmod), a.attnotnull,
- a.attidentity, a.attgenerated, has_column_privilege(c.oid, a.attnum, 'SELECT'),
- CASE WHEN a.atthasdef THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum) END
-FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND 1 <= a.attnum AND NOT a.attisdropped
+ current_setting('server_version_num'), current_setting('citus.version', true) IS NOT NULL, current_setting('quote_all_identifiers')::bool,
+ current_setting('transaction_isolation'), clock_timestamp() - interval '1 second' <= transaction_timestamp(), c.xmax::text <> '0',
+ CASE WHEN txid_current_if_assigned() IS NULL THEN 0 WHEN current_setting('track_counts')::bool THEN ` + writesTo("pg_class", "pg_attribute", "pg_depend") + ` ELSE 1 END,
+ ROW(current_database(), current_user, current_setting('search_path'), current_setting('client_encoding'), current_setting('DateStyle'),
+  current_setting('standard_conforming_strings'), c.xmin,
+  (SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = c.oid),
+  (SELECT sum(xmin::text::int8) FROM pg_index WHERE indrelid = c.oid),
+  (SELECT sum(xmin::text::int8) FROM pg_trigger WHERE tgrelid = c.oid),
+  (SELECT sum(xmin::text::int8) FROM pg_policy WHERE polrelid = c.oid))::text
+FROM pg_class c
 WHERE c.relname = $2::name AND CASE
  WHEN $1::name = '' THEN pg_table_is_visible(c.oid)
  WHEN $1::name = concat('pg', '_temp')::name THEN c.relnamespace = pg_my_temp_schema()
- ELSE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1::name) END
-ORDER BY a.attnum`)
+ ELSE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1::name) END`)
 
-// The columns of relationQuery.
+// The columns of headQuery.
 const (
 	relOID = iota
 	relSchema
 	relName
 	relKind
+	relPersistence
 	relIsPartition
 	relHasTriggers
+	relHasRules
 	relOptions
+	relGrants
 	relReadable
-	relRowSecurity
+	relNameable
+	relHasRowSecurity
+	relRowSecurityActive
 	relHasNamesakes
-	relOutdated
-	attNumber
+	serverVersion
+	serverHasCitus
+	sessionQuotesAll
+	sessionIsolation
+	sessionBeganLately
+	relMayBeChanged
+	sessionCatalogWrites
+	sessionScope
+	headColumns
+)
+
+// The other queries take a relation's OID, unless they say otherwise.
+
+// columnQuery gives a row for each column.
+var columnQuery = qualified(`SELECT attnum, attname, ` + firstUserOID + ` <= atttypid, ` + typeName("atttypid", "-1") + `, ` + typeName("atttypid", "atttypmod") + `,
+ ` + collationName("attcollation") + `, attnotnull, attidentity, attgenerated, has_column_privilege(attrelid, attnum, 'SELECT'), attacl IS NOT NULL,
+ CASE WHEN atthasdef THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END
+FROM pg_attribute WHERE attrelid = $1::oid AND 1 <= attnum AND NOT attisdropped ORDER BY attnum`)
+
+// The columns of columnQuery.
+const (
+	attNumber = iota
 	attName
-	attTypeOID
+	attHasUserType
 	attType
 	attExactType
+	attCollation
 	attNotNull
 	attIdentity
 	attGenerated
 	attReadable
+	attHasGrants
 	attDefault
-	relationColumns
+	attColumns
 )
-
-// namesakeQuery takes a name. It gives the kinds and column names of all relations that have it.
-var namesakeQuery = qualified(`SELECT DISTINCT c.relkind, a.attname
-FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND 1 <= a.attnum WHERE c.relname = $1::name`)
-
-// The other queries take a relation's OID.
-
-// newColumnQuery gives the columns that were added after the transaction's snapshot. The
-// catalog's tables do not show them, while its functions, like the statement, see the latest.
-var newColumnQuery = qualified(`SELECT (pg_identify_object_as_address(c.tableoid, c.oid, n)).object_names[3]
-FROM pg_class c, generate_series(c.relnatts + 1, 1600) n
-WHERE c.oid = $1::oid AND has_column_privilege(c.oid, n::int2, 'SELECT') IS NOT NULL`)
-
-var viewQuery = qualified(`SELECT pg_get_viewdef($1::oid)`)
-
-// ancestorQuery gives the tables that a partition belongs to, the root first.
-var ancestorQuery = qualified(`SELECT (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname
-FROM pg_partition_ancestors($1::oid) WITH ORDINALITY a (relid, n) JOIN pg_class c ON c.oid = a.relid::oid
-WHERE c.oid <> $1::oid ORDER BY n DESC`)
-
-// domainQuery gives, for each column of a domain, the domains that it rests on, outermost first.
-var domainQuery = qualified(`WITH RECURSIVE chain (attnum, n, base, typmod, fallback) AS (
- SELECT a.attnum, 1, t.typbasetype, t.typtypmod, pg_get_expr(t.typdefaultbin, 0)
- FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid AND t.typtype = 'd' WHERE a.attrelid = $1::oid
- UNION ALL
- SELECT attnum, n + 1, t.typbasetype, t.typtypmod, fallback FROM chain JOIN pg_type t ON t.oid = base AND t.typtype = 'd')
-SELECT attnum, format_type(base, -1), format_type(base, typmod), fallback FROM chain ORDER BY n`)
 
 // keyQuery gives a row for each part of each key. The server checks keys in the order of their OIDs.
 var keyQuery = qualified(`SELECT i.indexrelid, (SELECT relname FROM pg_class WHERE oid = i.indexrelid), i.indisexclusion,
  pg_get_expr(i.indpred, i.indrelid), strpos(pg_get_indexdef(i.indexrelid), ' NULLS NOT DISTINCT') <> 0,
  i.indkey[k - 1], pg_get_indexdef(i.indexrelid, k, true),
- (SELECT opcnamespace::regnamespace FROM pg_opclass WHERE oid = i.indclass[k - 1]),
- CASE WHEN i.indcollation[k - 1] <> 0 AND i.indcollation[k - 1] <> 100 THEN i.indcollation[k - 1]::regcollation END
+ (SELECT opcnamespace::regnamespace FROM pg_opclass WHERE oid = i.indclass[k - 1]), ` + collationName("i.indcollation[k - 1]") + `
 FROM pg_index i, generate_series(1, 32) k
 WHERE i.indrelid = $1::oid AND (i.indisunique OR i.indisexclusion) AND i.indisvalid AND i.indimmediate AND k <= i.indnkeyatts
 ORDER BY i.indexrelid, k`)
@@ -110,6 +148,84 @@ const (
 	keyColumns
 )
 
+// forVersion fits a query to a server. PostgreSQL 11 added an index's included columns, and 12 generated columns.
+func forVersion(sql string, version int) string {
+	if version < 110000 {
+		sql = strings.ReplaceAll(sql, "indnkeyatts", "indnatts")
+	}
+	if version < 120000 {
+		sql = strings.ReplaceAll(sql, "attgenerated", "''")
+	}
+	return sql
+}
+
+// namesakeQuery gives the kinds and column names of the other relations that have this one's name.
+var namesakeQuery = qualified(`SELECT DISTINCT c.relkind, a.attname
+FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND 1 <= a.attnum
+WHERE c.relname = (SELECT relname FROM pg_class WHERE oid = $1::oid) AND c.oid <> $1::oid`)
+
+// definerQuery takes a name, and a pattern in two parts to go around it. It gives a row if the source of a routine matches.
+var definerQuery = qualified(`SELECT 1 FROM pg_proc WHERE 16384 <= oid
+ AND prosrc ~* concat($2::text, regexp_replace($1::text, '[^a-zA-Z0-9_]', '.', 'g'), $3::text) LIMIT 1`)
+
+// These go around a name to match DDL on that table or view, and DDL that makes a temporary one under a computed name.
+const (
+	beforeDefinedName = `temp(orary)?\s+(table|view)\s+(if\s+not\s+exists\s+)?[%']|` +
+		`(create|alter|drop|into)\s+([a-z]+\s+){0,3}(table|view|temp|temporary)\s+(if\s+(not\s+)?exists\s+)?(only\s+)?("?[a-z0-9_]+"?\.)?"?`
+	afterDefinedName = `([^a-z0-9_]|$)`
+)
+
+// dependencyQuery gives a row for each function, operator or type of the user's that a part of the table uses.
+var dependencyQuery = qualified(`SELECT DISTINCT part.refobjsubid, part.classid = 'pg_attrdef'::regclass, part.classid = 'pg_class'::regclass,
+ used.refclassid = 'pg_proc'::regclass AND (SELECT provolatile = 'v' FROM pg_proc WHERE oid = used.refobjid)
+FROM pg_depend part JOIN pg_depend used ON used.classid = part.classid AND used.objid = part.objid AND used.objsubid = 0
+WHERE part.refclassid = 'pg_class'::regclass AND part.refobjid = $1::oid
+ AND (used.refclassid = 'pg_proc'::regclass OR used.refclassid = 'pg_operator'::regclass OR used.refclassid = 'pg_type'::regclass)`)
+
+// The columns of dependencyQuery.
+const (
+	depColumn = iota
+	depIsDefault
+	depIsIndex
+	depIsVolatile
+	depColumns
+)
+
+var viewQuery = qualified(`SELECT pg_get_viewdef($1::oid)`)
+
+// behindQuery gives a row for each column of each table that a view reads, through any other views.
+var behindQuery = qualified(`WITH RECURSIVE reached (relid) AS (
+ SELECT $1::oid
+ UNION SELECT d.refobjid FROM reached JOIN pg_rewrite r ON r.ev_class = relid
+  JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass)
+SELECT (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname, a.attname
+FROM reached JOIN pg_class c ON c.oid = relid JOIN pg_attribute a ON a.attrelid = c.oid AND 1 <= a.attnum AND NOT a.attisdropped
+WHERE c.relkind <> 'v' ORDER BY c.oid, a.attnum`)
+
+// ancestorQuery gives the tables that a partition belongs to, the root first.
+var ancestorQuery = qualified(`WITH RECURSIVE chain (relid, n) AS (
+ SELECT inhparent, 1 FROM pg_inherits WHERE inhrelid = $1::oid
+ UNION ALL SELECT inhparent, n + 1 FROM chain JOIN pg_inherits ON inhrelid = relid)
+SELECT (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname
+FROM chain JOIN pg_class c ON c.oid = relid ORDER BY n DESC`)
+
+// domainQuery gives, for each column of a domain, the domains that it rests on, outermost first.
+var domainQuery = qualified(`WITH RECURSIVE chain (attnum, n, base, typmod, fallback) AS (
+ SELECT a.attnum, 1, t.typbasetype, t.typtypmod, pg_get_expr(t.typdefaultbin, 0)
+ FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid AND t.typtype = 'd' WHERE a.attrelid = $1::oid
+ UNION ALL
+ SELECT attnum, n + 1, t.typbasetype, t.typtypmod, fallback FROM chain JOIN pg_type t ON t.oid = base AND t.typtype = 'd')
+SELECT attnum, ` + typeName("base", "-1") + `, ` + typeName("base", "typmod") + `, fallback FROM chain ORDER BY n`)
+
+// The columns of domainQuery.
+const (
+	domainColumn = iota
+	domainBase
+	domainExact
+	domainDefault
+	domainColumns
+)
+
 // leafQuery gives each partition's copy of each unique index. Unlike pg_partition_tree it locks none of them.
 var leafQuery = qualified(`WITH RECURSIVE tree (root, node) AS (
  SELECT indexrelid, indexrelid FROM pg_index WHERE indrelid = $1::oid AND indisunique
@@ -117,15 +233,50 @@ var leafQuery = qualified(`WITH RECURSIVE tree (root, node) AS (
 SELECT root, (SELECT relname FROM pg_class WHERE oid = node), c.oid, (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname
 FROM tree JOIN pg_index i ON i.indexrelid = node JOIN pg_class c ON c.oid = i.indrelid WHERE c.relkind = 'r'`)
 
+// The columns of leafQuery.
+const (
+	leafKey = iota
+	leafKeyName
+	leafOID
+	leafSchema
+	leafName
+	leafColumns
+)
+
 // policyQuery gives the SELECT and UPDATE policies that apply to the current role.
 var policyQuery = qualified(`SELECT polpermissive, pg_get_expr(polqual, polrelid), polcmd FROM pg_policy
 WHERE polrelid = $1::oid AND (polcmd = 'r' OR polcmd = 'w' OR polcmd = '*') AND polqual IS NOT NULL
  AND EXISTS (SELECT FROM unnest(polroles) r WHERE CASE WHEN r = 0 THEN true ELSE pg_has_role(r, 'USAGE') END)
 ORDER BY polname`)
 
+// The columns of policyQuery.
+const (
+	policyPermissive = iota
+	policyCondition
+	policyCommand
+	policyColumns
+)
+
 // barredQuery takes nothing. It gives the schemas in which the current role may not name anything.
 var barredQuery = qualified(`SELECT oid::regnamespace FROM pg_namespace WHERE NOT has_schema_privilege(oid, 'USAGE')`)
 
-// triggerQuery gives the user's triggers on each inserted row: whether it runs before, its source and its arguments.
-var triggerQuery = qualified(`SELECT (tgtype & 2::int2) <> 0, (SELECT prosrc FROM pg_proc WHERE oid = tgfoid), encode(tgargs, 'escape')
-FROM pg_trigger WHERE tgrelid = $1::oid AND (tgtype & 5::int2) = 5 AND tgenabled <> 'D' AND NOT tgisinternal`)
+// triggerQuery gives the triggers that are enabled.
+var triggerQuery = qualified(`SELECT tgisinternal, (tgtype & 5::int2) = 5, (tgtype & 2::int2) <> 0,
+ (SELECT prosrc FROM pg_proc WHERE oid = tgfoid), encode(tgargs, 'escape')
+FROM pg_trigger WHERE tgrelid = $1::oid AND tgenabled <> 'D'`)
+
+// The columns of triggerQuery.
+const (
+	triggerIsInternal = iota
+	triggerOnInsertedRows
+	triggerRunsBefore
+	triggerSource
+	triggerArguments
+	triggerColumns
+)
+
+// citusQuery takes nothing. It gives a row if this database has Citus, whose catalog a query can name only then.
+var citusQuery = qualified(`SELECT 1 FROM pg_extension WHERE extname = 'citus'`)
+
+// distributedQuery gives a row for a table that Citus manages.
+var distributedQuery = qualified(`SELECT 1 FROM pg_dist_partition WHERE logicalrelid::oid = $1::oid`)

@@ -1,27 +1,32 @@
 package pgcatalog
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 )
 
-// triggers notes the columns that a trigger may assign before a row is inserted.
-// A trigger in C, such as moddatetime, is told its columns in its arguments.
-func (s *Session) triggers(r *relation) error {
-	rows, err := s.ask(3, triggerQuery, r.oid)
-	for _, row := range rows {
-		if r.Triggers = true; row[0] != "t" {
-			continue
-		}
-		names, all := assignedBy([]byte(row[1]), s.Mode)
-		names = append(names, strings.Split(row[2], `\000`)...)
-		for _, c := range r.Columns {
-			c.Triggered = c.Triggered || all || slices.Contains(names, c.Name)
-		}
+// checksOnly matches the functions behind a foreign key that change no row, and so fire no other table's triggers.
+var checksOnly = regexp.MustCompile(`^RI_FKey_(check|restrict|noaction)`)
+
+// addTrigger notes the columns that a trigger may assign before a row is inserted.
+func (r *relation) addTrigger(row []string, mode pglex.Mode) {
+	r.runsCode = r.runsCode || !checksOnly.MatchString(row[triggerSource])
+	if row[triggerIsInternal] == "t" || row[triggerOnInsertedRows] != "t" {
+		return
 	}
-	return err
+	r.Triggers = true
+	if row[triggerRunsBefore] != "t" {
+		return
+	}
+	names, all := assignedBy([]byte(row[triggerSource]), mode)
+	// A trigger in C, such as moddatetime, is told its columns in its arguments.
+	names = append(names, strings.Split(row[triggerArguments], `\000`)...)
+	for _, c := range r.Columns {
+		c.Triggered = c.Triggered || all || slices.Contains(names, c.Name)
+	}
 }
 
 // assignedBy lists the fields of NEW that PL/pgSQL source assigns. all is set if it replaces the whole row.
@@ -30,20 +35,40 @@ func assignedBy(source []byte, mode pglex.Mode) (names []string, all bool) {
 	st.ScanAll(source, 0, mode)
 	into := false
 	for i := range st.Tokens {
+		startsCommand := st.Symbol(i-1) == ';' || st.IsAny(i-1, "begin", "then", "else", "loop")
 		switch {
 		case st.Is(i, "into"):
 			into = !st.IsAny(i-1, "insert", "merge")
 		case st.Symbol(i) == ';' || st.IsAny(i, "from", "using", "where"):
 			into = false
 		case st.Is(i, "return"):
-			all = all || !st.IsAny(i+1, "new", "null", "old")
-		case st.Is(i, "new") && (into || st.Symbol(i-1) == ';' || st.IsAny(i-1, "begin", "then", "else", "loop")):
-			if st.Symbol(i+1) != '.' {
-				all = true
-			} else if into || st.Symbol(i+3) == ':' || st.Symbol(i+3) == '=' || st.Symbol(i+3) == '.' || st.Kind(i+3) == pglex.Brackets {
-				names = append(names, st.Name(i+2))
-			}
+			all = all || !returnsGivenRow(&st, i+1)
+		case !st.Is(i, "new") || !into && !startsCommand:
+		case st.Symbol(i+1) != '.':
+			// A CASE expression has THEN NEW too, with no assignment behind it.
+			all = all || into || assignsAt(&st, i+1)
+		case into || assignsAt(&st, i+3) || st.Symbol(i+3) == '.' || st.Kind(i+3) == pglex.Brackets:
+			names = append(names, st.Name(i+2))
 		}
 	}
 	return names, all
+}
+
+func assignsAt(st *pglex.Statement, i int) bool { return st.Symbol(i) == ':' || st.Symbol(i) == '=' }
+
+// returnsGivenRow reports whether the expression that starts at token i only chooses among NEW, OLD and NULL.
+func returnsGivenRow(st *pglex.Statement, i int) bool {
+	inCondition := false
+	for ; st.Kind(i) != pglex.EOF && st.Symbol(i) != ';'; i++ {
+		switch {
+		case st.IsAny(i, "case", "when"):
+			inCondition = true
+		case st.Is(i, "then"):
+			inCondition = false
+		case inCondition, st.IsAny(i, "new", "old", "null", "coalesce", "else", "end"):
+		case st.Symbol(i) != '(' && st.Symbol(i) != ')' && st.Symbol(i) != ',':
+			return false
+		}
+	}
+	return true
 }

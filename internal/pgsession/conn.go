@@ -9,6 +9,7 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/internal/session"
 	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
 	"github.com/fenceproxy/fenceproxy/wire"
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
@@ -32,11 +33,12 @@ type conn struct {
 	from     report.Origin
 
 	policy  *policy.Policy
-	role    policy.Role
+	planner *pgrewrite.Planner
 	updates bool // some table has updates = "fence"
 
 	mode                           pglex.Mode
 	clientEncoding, serverEncoding string
+	serverVersion                  string
 	replication                    bool
 	loggedIn, leaving              bool
 
@@ -47,15 +49,19 @@ type conn struct {
 
 	// script is the Query in hand. It lives here so that relaying one allocates nothing.
 	script script
+	// reporting is the origin of the outcome in hand. It lives here so that reporting one allocates nothing.
+	reporting report.Origin
 	// simple is set while the message in hand is a Query, which no Sync of the client's will follow.
 	simple bool
 	// now is when work on the message in hand began, moved on by the time spent waiting for the catalog.
 	now time.Time
 }
 
-func newConn(rewriter *pgrewrite.Rewriter, client *session.Client, from report.Origin) *conn {
-	c := &conn{rewriter: rewriter, client: client, link: client.Link, relay: pgwire.NewRelay(client.Link), from: from}
+func newConn(h *handler, client *session.Client, from report.Origin) *conn {
+	c := &conn{rewriter: h.rewriter, client: client, link: client.Link, relay: pgwire.NewRelay(client.Link), from: from}
+	c.facts = facts{shared: &h.facts, view: h.facts.cache.Session(client.Endpoint.Upstream, from.Login)}
 	c.relay.OnParameter = c.noteParameter
+	c.relay.OnReady = c.facts.ready
 	c.relay.Watcher = &watch{c: c}
 	return c
 }
@@ -106,13 +112,15 @@ func (c *conn) next() (pgwire.Header, error) {
 }
 
 func (c *conn) handle(h pgwire.Header) error {
-	if p := c.client.Policy(); p != c.policy {
-		c.policy, c.role, c.updates = p, p.Role(c.from.Login), pgrewrite.FencesUpdates(p)
-		c.relay.HoldLimit = p.Limits.StatementSize
-		c.facts.forget()
+	current := c.client.Policy()
+	if current != c.policy {
+		c.adoptPolicy(current)
 	}
-	if c.relay.AtRest() {
+	switch {
+	case c.relay.AtRest():
 		c.atRest()
+	case c.relay.Settled() && !c.relay.BatchOpen():
+		c.facts.settled()
 	}
 	if c.relay.Skipping() && h.Type != pgwire.Sync && h.Type != pgwire.Terminate {
 		return c.relay.Drop(h)
@@ -128,6 +136,7 @@ func (c *conn) handle(h pgwire.Header) error {
 	case pgwire.Describe:
 		return c.describe(h)
 	case pgwire.Execute:
+		c.facts.executed()
 		return c.execute(h)
 	case pgwire.Close:
 		return c.close(h)
@@ -143,6 +152,14 @@ func (c *conn) handle(h pgwire.Header) error {
 		return &pgwire.Fatal{Code: pgwire.ProtocolViolation, Message: "fenceproxy: invalid frontend message type"}
 	}
 	return c.relay.Forward(h, nil)
+}
+
+func (c *conn) adoptPolicy(p *policy.Policy) {
+	c.policy = p
+	c.updates = rewrite.FencesUpdates(p)
+	c.planner = c.rewriter.Planner(p, c.from.Login)
+	c.planner.Offload = c.link.Offload
+	c.relay.HoldLimit = p.Limits.StatementSize
 }
 
 // end turns the error that stopped a task into the client's last message, and into the task's result.
@@ -176,6 +193,8 @@ func (c *conn) noteParameter(name, value string) {
 	case "application_name":
 		c.from.Application = value
 		return
+	case "server_version":
+		c.serverVersion = value
 	case "standard_conforming_strings":
 		c.mode.Backslashes = value == "off"
 	case "client_encoding":
@@ -187,7 +206,8 @@ func (c *conn) noteParameter(name, value string) {
 		return
 	}
 	// With SQL_ASCII on the client's side, the server takes the bytes as they are.
-	if c.mode.Encoding = pglex.EncodingOf(c.clientEncoding); c.clientEncoding == "SQL_ASCII" {
+	c.mode.Encoding = pglex.EncodingOf(c.clientEncoding)
+	if c.clientEncoding == "SQL_ASCII" {
 		c.mode.Encoding = pglex.EncodingOf(c.serverEncoding)
 	}
 	c.facts.forget()
@@ -198,4 +218,15 @@ func (c *conn) origin(skeleton string) report.Origin {
 	from := c.from
 	from.Statement = skeleton
 	return from
+}
+
+// count reports a run of a plan.
+func (c *conn) count(plan *pgrewrite.Plan) {
+	if plan.Routine {
+		c.client.Report.Routine(c.origin(plan.Skeleton))
+	}
+	c.reporting = c.origin(plan.Skeleton)
+	for _, outcome := range plan.Decided {
+		c.client.Report.Outcome(&c.reporting, outcome)
+	}
 }

@@ -33,7 +33,7 @@ func (c *conn) execute(h pgwire.Header) error {
 	case p.plan.Trailer() != "":
 		return c.executeWithTrailer(h, p)
 	default:
-		c.count(p.plan, false)
+		c.count(p.plan)
 	}
 	c.follow(s.effect)
 	return c.relay.Forward(h, c.executeRequest(p))
@@ -65,7 +65,7 @@ func (c *conn) portalWatch(p portal) *watch {
 
 // executeWithTrailer sends the trailer in the same write as the Execute, and waits for neither.
 func (c *conn) executeWithTrailer(h pgwire.Header, p portal) error {
-	c.count(p.plan, false)
+	c.count(p.plan)
 	c.follow(p.statement.effect)
 	request := &pgwire.Request{Watcher: c.portalWatch(p), Trailers: []pgwire.Trailer{c.trailer(p.plan, 1, nil)}}
 	if err := c.relay.Forward(h, request); err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
+	"github.com/fenceproxy/fenceproxy/tenant"
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
@@ -55,11 +56,12 @@ func (c *conn) parse(h pgwire.Header) error {
 	// The server refuses a text with a second statement, so only the first can matter.
 	if c.scan(st, text, 0, c.mode) {
 		effect, subject := pgrewrite.EffectOf(st)
+		change := c.changeOf(st, effect)
 		switch {
-		case pgrewrite.MayWrite(st, c.updates) || subject != "" || len(name) > 0 && worthKeeping(st):
-			return c.parseWrite(&m, st, &statement{effect: effect, subject: subject, mode: c.mode})
+		case c.planner.MayWrite(st) || subject != "" || len(name) > 0 && worthKeeping(st):
+			return c.parseWrite(&m, st, &statement{effect: effect, subject: subject, change: change, mode: c.mode})
 		case effect != pgrewrite.Plain && effect != pgrewrite.Sets:
-			s = &effectsOnly[effect]
+			s = &effectsOnly[effect][change]
 		}
 	}
 	if why := c.noRoomToRemember(0); s != nil && len(name) > 0 && why != nil {
@@ -98,20 +100,19 @@ func (c *conn) parseWrite(m *message, st *pglex.Statement, s *statement) error {
 		return c.reject(why)
 	}
 	splice := &pgrewrite.Splice{Text: text, To: len(text)}
-	var plan *pgrewrite.Plan
-	lasting := true
-	if shape := c.shape(st); shape != nil {
-		var err error
-		if plan, lasting, err = c.plan(st, shape, ""); err != nil {
-			return err
-		}
-		splice.Edits = plan.AppendEdits(nil, st)
+	plan, err := c.planner.Plan(st, tenant.Claim{}, c)
+	if err != nil {
+		return err
+	}
+	if plan != nil {
+		splice.Edits = c.appendEdits(nil, plan, st)
+		s.callsNothing = c.callsNothing(st)
 		c.client.Report.Rewrote(time.Since(c.now))
 	}
-	c.adopt(s, plan, splice, lasting)
+	c.adopt(s, plan, splice)
 	head := m.body[:len(m.body)-len(text)-len(types)]
 	if s.effect == pgrewrite.Executes {
-		s.speaksFor = c.commented(st)
+		s.claim = c.planner.Claim(st)
 	}
 	if err := c.sendSplice(pgwire.Parse, head, splice, types, c.remember(name, s, c.watchOf(s))); err != nil || len(name) == 0 {
 		return err
@@ -129,6 +130,7 @@ func cutBind(body []byte) (portal, statement []byte, err error) {
 }
 
 func (c *conn) bind(h pgwire.Header) error {
+	c.facts.boundQuiet = false
 	if len(c.statements.byName)+len(c.portals) == 0 {
 		return c.relay.Forward(h, nil)
 	}
@@ -160,14 +162,18 @@ func (c *conn) bind(h pgwire.Header) error {
 	}
 	p := portal{statement: s, runs: s, bind: m.body}
 	if s != nil && s.effect == pgrewrite.Executes {
-		c.statements.byName[s.subject].executeAs(s.speaksFor)
+		c.statements.byName[s.subject].executeAs(s.claim)
 		if p.runs, err = c.refresh(s.subject); err != nil {
 			return err
 		}
 	}
 	var request *pgwire.Request
 	if p.runs != nil && p.runs.plan != nil {
-		p.plan, p.runs.stale, request = p.runs.plan, p.runs.once, s.request
+		p.plan, request = p.runs.plan, s.request
+	}
+	if s != nil {
+		c.facts.note(s.change)
+		c.facts.boundQuiet = !c.facts.doubtsAt(s.effect) || s.callsNothing && c.writesQuietly(s.plan)
 	}
 	if p.plan == nil || !p.plan.HasDryRun() {
 		p.bind = nil

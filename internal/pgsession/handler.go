@@ -20,7 +20,10 @@ import (
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
-type handler struct{ rewriter *pgrewrite.Rewriter }
+type handler struct {
+	rewriter *pgrewrite.Rewriter
+	facts    sharedFacts
+}
 
 // New returns the handler for PostgreSQL listeners.
 func New() session.Handler { return &handler{rewriter: pgrewrite.New(rewrite.NewMark())} }
@@ -60,9 +63,11 @@ func (h *handler) Serve(ctx context.Context, client *session.Client) error {
 	if startup.Cancel {
 		return nil
 	}
-	c := newConn(h.rewriter, client, from)
+	c := newConn(h, client, from)
 	c.replication = !slices.Contains([]string{"", "false", "off", "no", "0"}, strings.ToLower(startup.Parameter("replication")))
 	err = link.Run(func() error { return c.end(c.serve(startup)) }, func() error { return c.end(c.relay.RelayReplies()) })
+	// DDL may commit although its client never hears of that.
+	c.facts.ready(pgwire.Idle)
 	if errors.Is(err, errOver) {
 		return nil
 	}

@@ -1,15 +1,14 @@
 package pgsession
 
 import (
-	"errors"
 	"fmt"
-	"slices"
-	"time"
 
+	"github.com/fenceproxy/fenceproxy/internal/pgcatalog"
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
+	"github.com/fenceproxy/fenceproxy/tenant"
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
@@ -18,6 +17,9 @@ import (
 type statement struct {
 	effect  pgrewrite.Effect
 	subject string // the prepared statement that the effect concerns
+	change  pgcatalog.Change
+	// callsNothing is set if its text is known to run no code of the user's.
+	callsNothing bool
 
 	// splice is the client's text, with the edits that the server has. It is nil if only the effect matters.
 	splice *pgrewrite.Splice
@@ -26,23 +28,24 @@ type statement struct {
 	types []byte
 	// described is the server's description of it as first prepared, or nil.
 	described *pgwire.Request
-	// speaksFor is the tenant that a comment names: for an EXECUTE its own, and for its subject the latest EXECUTE's.
-	speaksFor string
+	// claim is what a comment says of the tenant: for an EXECUTE its own, and for its subject the latest EXECUTE's.
+	claim tenant.Claim
 
 	plan *pgrewrite.Plan // nil if there is nothing to fence under this policy
 	// request serves every Bind, Describe and Execute for which nobody waits.
 	request *pgwire.Request
 	policy  *policy.Policy
-	epoch   uint64
-	// once is set if the plan holds for one Bind only, and stale if it no longer does.
-	once, stale bool
-	lost        bool // the server's copy was closed, and the new one failed
+	// reclaimed is set if claim has changed since the plan was made.
+	reclaimed bool
+	lost      bool // the server's copy was closed, and the new one failed
 }
 
 // effectsOnly spares an allocation for each BEGIN and COMMIT.
-var effectsOnly = func() (all [pgrewrite.Discards + 1]statement) {
+var effectsOnly = func() (all [pgrewrite.Discards + 1][pgcatalog.Commits + 1]statement) {
 	for effect := range all {
-		all[effect].effect = pgrewrite.Effect(effect)
+		for change := range all[effect] {
+			all[effect][change] = statement{effect: pgrewrite.Effect(effect), change: pgcatalog.Change(change)}
+		}
 	}
 	return all
 }()
@@ -72,11 +75,12 @@ type change struct {
 func (r *registry) set(name string, s *statement) change {
 	old := r.byName[name]
 	r.bytes += s.size() - old.size()
-	if s == nil {
+	switch {
+	case s == nil:
 		delete(r.byName, name)
-	} else if r.byName == nil {
+	case r.byName == nil:
 		r.byName = map[string]*statement{name: s}
-	} else {
+	default:
 		r.byName[name] = s
 	}
 	return change{name: name, from: old, to: s}
@@ -116,130 +120,4 @@ func (r *registry) full(size int, limits *policy.Limits) *rewrite.Rejection {
 			"this connection's prepared writes are longer together than limits.statement_size (%d bytes); close some", limits.StatementSize)}
 	}
 	return nil
-}
-
-// worthKeeping reports whether this policy, or one that a reload brings, could fence the statement.
-func worthKeeping(st *pglex.Statement) bool {
-	return pgrewrite.MayWrite(st, true) && !st.Is(0, "select")
-}
-
-// adopt records the plan and the edits with which the server has the statement.
-func (c *conn) adopt(s *statement, plan *pgrewrite.Plan, splice *pgrewrite.Splice, lasting bool) {
-	s.plan, s.splice, s.request = plan, splice, nil
-	s.policy, s.epoch, s.once, s.stale, s.lost = c.policy, c.facts.epoch, !lasting, false, false
-	if plan != nil {
-		s.request = &pgwire.Request{Watcher: c.watchOf(s)}
-	}
-}
-
-func (c *conn) watchOf(s *statement) *watch {
-	w := &watch{c: c, splice: s.splice, encoding: s.mode.Encoding}
-	if s.plan != nil {
-		w.plans = []*pgrewrite.Plan{s.plan}
-	}
-	return w
-}
-
-// fresh reports whether a statement can run as the server has it.
-func (c *conn) fresh(s *statement) bool {
-	if s == nil || s.splice == nil {
-		return true
-	}
-	if s.plan != nil {
-		c.now = time.Now()
-		c.facts.expire(c.now)
-	}
-	return s.policy == c.policy && (s.plan == nil || s.epoch == c.facts.epoch) && !s.stale && !s.lost
-}
-
-// refresh fences a prepared statement anew if it is due, and returns it.
-func (c *conn) refresh(name string) (*statement, error) {
-	if s := c.statements.byName[name]; c.fresh(s) {
-		return s, nil
-	}
-	// Its Parse may be under way, and may fail.
-	if err := c.relay.AwaitAll(); err != nil {
-		return nil, err
-	}
-	if c.relay.Skipping() {
-		return nil, errStopped
-	}
-	s := c.statements.byName[name]
-	if c.fresh(s) {
-		return s, nil
-	}
-	st := newScanner()
-	defer release(st)
-	next := &pgrewrite.Splice{Text: s.splice.Text, From: s.splice.From, To: s.splice.To}
-	c.now = time.Now()
-	var plan *pgrewrite.Plan
-	lasting := true
-	if c.scan(st, next.Text[:next.To], next.From, s.mode) {
-		if shape := c.shape(st); shape != nil {
-			var err error
-			if plan, lasting, err = c.plan(st, shape, s.speaksFor); err != nil {
-				return nil, err
-			}
-			next.Edits = plan.AppendEdits(nil, st)
-		}
-	}
-	if s.lost || !slices.Equal(next.Edits, s.splice.Edits) {
-		if err := c.replace(name, s, plan, next); err != nil {
-			return nil, err
-		}
-	}
-	c.adopt(s, plan, next, lasting)
-	return s, nil
-}
-
-// executeAs readies a prepared statement for an EXECUTE whose comment names that tenant, or none.
-func (s *statement) executeAs(tenant string) {
-	if s != nil && s.splice != nil && s.speaksFor != tenant {
-		s.speaksFor, s.stale = tenant, true
-	}
-}
-
-// resultChanged is the server's own error, after which drivers prepare the statement again.
-var resultChanged = &pgwire.Notice{
-	Severity: "ERROR", SeverityUnlocalized: "ERROR", Code: pgwire.FeatureNotSupported,
-	Message: "cached plan must not change result type", File: "plancache.c", Routine: "RevalidateCachedQuery",
-}
-
-// replace gives the server a new text for a statement. The client still has its
-// old description, so the parameter types stay and the result must not change.
-func (c *conn) replace(name string, s *statement, plan *pgrewrite.Plan, next *pgrewrite.Splice) error {
-	if s.mode != c.mode && sensitive(next.Text[next.From:next.To]) {
-		return c.raise(c.rejection(modeChanged))
-	}
-	w, text := c.watchOf(&statement{plan: plan, splice: next, mode: s.mode}), next.String()
-	exchange := func(send func(*pgwire.Request) error) (*pgwire.Request, error) {
-		request := &pgwire.Request{Audience: pgwire.ToProxy, Watcher: w}
-		return request, c.exchange(request, func() error { return send(request) })
-	}
-	if plan != nil && plan.Rejection != nil {
-		// The server keeps the old text, which cannot run while it is due. If the table is gone, this says so.
-		_, err := exchange(func(r *pgwire.Request) error { return c.relay.Call(pgwire.Call{SQL: text}, r) })
-		return err
-	}
-	if s.types == nil {
-		s.lost = true
-		_, err := exchange(func(r *pgwire.Request) error {
-			return errors.Join(c.relay.CloseStatement(name, r), c.relay.Call(pgwire.Call{SQL: text}, r))
-		})
-		return err
-	}
-	types := pgwire.Declared(s.types)
-	if s.described != nil {
-		types = s.described.Types
-	}
-	trial, err := exchange(func(r *pgwire.Request) error { return c.relay.Try(text, types, r) })
-	if err != nil {
-		return err
-	}
-	if s.described != nil && trial.Columns != s.described.Columns {
-		return c.raise(&watch{c: c, instead: resultChanged})
-	}
-	s.lost = true
-	_, err = exchange(func(r *pgwire.Request) error { return c.relay.ReplaceStatement(name, text, types, r) })
-	return err
 }

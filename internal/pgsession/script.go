@@ -6,11 +6,16 @@ import (
 	"time"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
+	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
+	"github.com/fenceproxy/fenceproxy/tenant"
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
 var terminator = []byte{0}
+
+// longScript is the size from which a script of new shapes takes a millisecond or so to plan.
+const longScript = 2 << 10
 
 // A script is a Query message on its way to the server.
 //
@@ -22,8 +27,10 @@ type script struct {
 	message
 	mode     pglex.Mode
 	encoding string
-	part     part
-	effects  [8]pgrewrite.Effect // room for those of the first part
+	// current is the statement in hand.
+	current *pglex.Statement
+	part    part
+	effects [8]pgrewrite.Effect // room for those of the first part
 	// cut is set once the client's ReadyForQuery is the proxy's to send.
 	cut           bool
 	checkedSyntax bool
@@ -39,8 +46,8 @@ type part struct {
 	trailers   []pgwire.Trailer
 	watch      *watch
 	effects    []pgrewrite.Effect // other than Plain, in order
-	// outdates is set if it changes what the catalog says.
-	outdates bool
+	// forgets is set if it changes what names mean, and doubts if it runs code that may.
+	forgets, doubts bool
 }
 
 func (s *script) text() []byte { return s.body[:len(s.body)-1] }
@@ -62,7 +69,8 @@ func (c *conn) query(h pgwire.Header) error {
 	s := &c.script
 	*s = script{c: c, message: m, part: part{effects: s.effects[:0]}}
 	defer func() { *s = script{} }()
-	switch err = s.run(); {
+	err = s.run()
+	switch {
 	case errors.Is(err, errSkipped):
 		return nil
 	case errors.Is(err, errStopped), err == nil && s.cut:
@@ -87,8 +95,12 @@ func (s *script) run() error {
 	c.now, s.mode, s.encoding = time.Now(), c.mode, c.clientEncoding
 	st := newScanner()
 	defer release(st)
+	s.current = st
 	for at := 0; at < len(s.text()) && c.scan(st, s.text(), at, s.mode); at = st.End {
 		if err := s.statement(st); err != nil {
+			return err
+		}
+		if err := s.yield(); err != nil {
 			return err
 		}
 	}
@@ -96,6 +108,17 @@ func (s *script) run() error {
 		return nil
 	}
 	return s.send(len(s.text()), s.lastEnding())
+}
+
+// yield lets other connections run between the statements of a long script.
+func (s *script) yield() error {
+	if len(s.body) < longScript {
+		return nil
+	}
+	if err := s.c.own(&s.message); err != nil {
+		return err
+	}
+	return s.c.link.Yield()
 }
 
 // catchUp waits for the replies to all that came before the script.
@@ -124,7 +147,7 @@ func (s *script) statement(st *pglex.Statement) error {
 			return err
 		}
 	}
-	plan, lasting, err := s.plan(st)
+	plan, err := s.plan(st)
 	if err != nil {
 		return err
 	}
@@ -134,7 +157,7 @@ func (s *script) statement(st *pglex.Statement) error {
 	switch effect {
 	case pgrewrite.Prepares:
 		runs = nil
-		plan, prepared = s.prepare(st, plan, lasting)
+		plan, prepared = s.prepare(st, plan)
 	case pgrewrite.Executes:
 		runs, err = s.execute(st, subject)
 	}
@@ -146,7 +169,7 @@ func (s *script) statement(st *pglex.Statement) error {
 	}
 	s.add(st, plan, effect)
 	if runs != nil {
-		c.count(runs, false)
+		c.count(runs)
 		s.watchFor(runs)
 		s.trail(st, runs)
 	}
@@ -160,52 +183,69 @@ func (s *script) statement(st *pglex.Statement) error {
 	return nil
 }
 
+// errDoomed means that the statement in hand is in a failed transaction, where the catalog cannot be asked.
+var errDoomed = errors.New("the transaction has failed")
+
 // plan returns nil for a statement with nothing to fence.
-func (s *script) plan(st *pglex.Statement) (*pgrewrite.Plan, bool, error) {
+func (s *script) plan(st *pglex.Statement) (*pgrewrite.Plan, error) {
 	c := s.c
-	if !pgrewrite.MayWrite(st, c.updates) {
-		return nil, true, nil
+	if !c.planner.MayWrite(st) {
+		return nil, nil
 	}
 	if err := c.own(&s.message); err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	st.Text = s.text()
-	shape := c.shape(st)
-	if shape == nil {
-		return nil, true, nil
+	plan, err := c.planner.Plan(st, tenant.Claim{}, s)
+	if errors.Is(err, errDoomed) {
+		// The server's own error comes before any rejection.
+		return c.rewriter.Reject(modeChanged), nil
 	}
-	if len(shape.Tables()) > 0 && (s.part.outdates || !c.facts.known(shape)) {
-		if err := s.readyCatalog(st); err != nil {
-			return nil, false, err
-		}
-		if s.doomed() {
-			return c.rewriter.Reject(modeChanged), false, nil // the server's own error comes first
-		}
-	}
-	plan, lasting, err := c.plan(st, shape, "")
-	if err == nil && !lasting && s.part.statements > 0 {
-		// An earlier statement may call a function that makes the table, or changes the search path.
-		if err = s.cutBefore(st); err == nil {
-			plan, lasting, err = c.plan(st, shape, "")
-		}
-	}
-	if err == nil {
+	if plan != nil {
 		c.client.Report.Rewrote(time.Since(c.now))
 		c.now = time.Now()
 	}
-	return plan, lasting, err
+	return plan, err
 }
 
-// readyCatalog makes it safe to ask the catalog about a statement. What comes before must
-// run first if it could change the answer, end a failed transaction, or need there to be no snapshot yet.
-func (s *script) readyCatalog(st *pglex.Statement) error {
-	if err := s.catchUp(); err != nil {
-		return err
+// Target makes the script a pgrewrite.Catalog, for which the statements that are not yet sent have run.
+func (s *script) Target(name policy.TableName) (*pgrewrite.Target, error) {
+	c := s.c
+	_, known := c.known(name)
+	if known && !s.part.forgets || c.replication {
+		return c.Target(name)
 	}
-	if st.Text = s.text(); !s.part.outdates && (len(s.part.effects) == 0 || s.c.relay.AtRest()) {
-		return nil
+	if err := s.readyCatalog(); err != nil {
+		return nil, err
 	}
-	return s.cutBefore(st)
+	target, err := c.Target(name)
+	if err != nil || !s.part.doubts {
+		return target, err
+	}
+	// The answer came before the part has run. It stands only if it holds whatever that part does.
+	c.facts.doubt()
+	_, known = c.known(name)
+	if known {
+		return target, nil
+	}
+	if err := s.cutBefore(s.current); err != nil {
+		return nil, err
+	}
+	return c.Target(name)
+}
+
+// readyCatalog makes it safe to ask the catalog. What comes before the statement in hand must run
+// first if it could change the answer, end a failed transaction, or need there to be no snapshot yet.
+func (s *script) readyCatalog() error {
+	err := s.catchUp()
+	p := &s.part
+	if err == nil && (p.forgets || p.doubts && s.c.facts.scoped || len(p.effects) > 0 && !s.c.relay.AtRest()) {
+		err = s.cutBefore(s.current)
+	}
+	if err == nil && s.doomed() {
+		return errDoomed
+	}
+	return err
 }
 
 // doomed reports whether the next statement runs in a failed transaction. The script must have caught up.
@@ -221,27 +261,34 @@ func (s *script) watch() *watch {
 }
 
 func (s *script) watchFor(plan *pgrewrite.Plan) {
-	if w := s.watch(); len(w.plans) == 0 || w.plans[len(w.plans)-1] != plan {
+	w := s.watch()
+	if len(w.plans) == 0 || w.plans[len(w.plans)-1] != plan {
 		w.plans = append(w.plans, plan)
 	}
 }
 
 // add puts a statement in the current part. plan may be nil.
 func (s *script) add(st *pglex.Statement, plan *pgrewrite.Plan, effect pgrewrite.Effect) {
-	p := &s.part
+	c, p := s.c, &s.part
 	p.statements++
 	if effect != pgrewrite.Plain {
 		p.effects = append(p.effects, effect)
-		p.outdates = p.outdates || s.c.invalidates(effect)
+		p.forgets = p.forgets || c.facts.forgetsAt(effect)
+	}
+	c.facts.note(c.changeOf(st, effect))
+	quiet := !c.facts.doubtsAt(effect) || plan != nil && c.callsNothing(st) && c.writesQuietly(plan)
+	if !quiet {
+		p.doubts = true
+		c.facts.doubt()
 	}
 	if plan != nil {
-		p.edits = plan.AppendEdits(p.edits, st)
+		p.edits = c.appendEdits(p.edits, plan, st)
 		s.watchFor(plan)
 	}
 }
 
 // prepare returns the plan for a PREPARE, and what to remember of it.
-func (s *script) prepare(st *pglex.Statement, plan *pgrewrite.Plan, lasting bool) (*pgrewrite.Plan, *statement) {
+func (s *script) prepare(st *pglex.Statement, plan *pgrewrite.Plan) (*pgrewrite.Plan, *statement) {
 	c := s.c
 	if !worthKeeping(st) {
 		return plan, nil
@@ -251,12 +298,12 @@ func (s *script) prepare(st *pglex.Statement, plan *pgrewrite.Plan, lasting bool
 	}
 	splice := &pgrewrite.Splice{Text: slices.Clone(st.Text[st.Start:st.End]), To: st.End - st.Start}
 	if plan != nil {
-		for _, edit := range plan.AppendEdits(nil, st) {
+		for _, edit := range c.appendEdits(nil, plan, st) {
 			splice.Edits = append(splice.Edits, pgrewrite.Edit{Start: edit.Start - st.Start, End: edit.End - st.Start, Text: edit.Text})
 		}
 	}
 	prepared := &statement{mode: s.mode}
-	c.adopt(prepared, plan, splice, lasting)
+	c.adopt(prepared, plan, splice)
 	return plan, prepared
 }
 
@@ -267,8 +314,8 @@ func (s *script) execute(st *pglex.Statement, name string) (*pgrewrite.Plan, err
 	if prepared == nil || prepared.splice == nil {
 		return nil, nil
 	}
-	prepared.executeAs(c.commented(st))
-	if s.part.outdates || !c.fresh(prepared) {
+	prepared.executeAs(c.planner.Claim(st))
+	if s.part.forgets || !c.fresh(prepared) {
 		err := s.cutBefore(st)
 		if err != nil || s.doomed() {
 			return nil, err
@@ -278,6 +325,5 @@ func (s *script) execute(st *pglex.Statement, name string) (*pgrewrite.Plan, err
 			return nil, err
 		}
 	}
-	prepared.stale = prepared.once
 	return prepared.plan, nil
 }

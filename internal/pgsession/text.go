@@ -27,7 +27,8 @@ type message struct {
 // open looks at a message whole. A small one is neither copied nor consumed.
 func (c *conn) open(h pgwire.Header) (m message, err error) {
 	m.Header = h
-	if m.owned = h.Size > wire.Window/2; m.owned {
+	m.owned = h.Size > wire.Window/2
+	if m.owned {
 		m.body, err = c.relay.Take(h)
 	} else {
 		m.body, err = c.relay.Peek(h)
@@ -71,25 +72,33 @@ var scanners = sync.Pool{New: func() any { return new(pglex.Statement) }}
 func newScanner() *pglex.Statement { return scanners.Get().(*pglex.Statement) }
 
 func release(st *pglex.Statement) {
-	if st.Text = nil; cap(st.Tokens)+cap(st.Comments) <= 1<<14 {
+	st.Text = nil
+	if cap(st.Tokens)+cap(st.Comments) <= 1<<14 {
 		scanners.Put(st)
 	}
 }
 
-// scan reads the statement at text[from:], off the link's thread if it looks heavy.
+// scan reads the statement at text[from:], off the link's thread if it is heavy.
 func (c *conn) scan(st *pglex.Statement, text []byte, from int, mode pglex.Mode) bool {
-	if len(text)-from < heavy || from > 0 && bytes.IndexByte(text[from:from+heavy], ';') >= 0 {
+	if len(text)-from < heavy {
 		return st.Scan(text, from, mode)
+	}
+	if st.ScanWithin(text, from, heavy, mode) {
+		return true
 	}
 	var found bool
 	c.link.Offload(func() { found = st.Scan(text, from, mode) })
 	return found
 }
 
-// weighty reports whether work on a statement should leave the link's thread.
-// A DO block is one token, with any number of writes inside.
-func weighty(st *pglex.Statement) bool {
-	return len(st.Tokens) >= heavy/64 || st.End-st.Start >= heavy/16 && (st.Is(0, "do") || st.IsRoutine())
+// appendEdits is Plan.AppendEdits, off the link's thread if the statement is heavy. A stamp edits every row.
+func (c *conn) appendEdits(edits []pgrewrite.Edit, plan *pgrewrite.Plan, st *pglex.Statement) []pgrewrite.Edit {
+	if st.End-st.Start < heavy {
+		return plan.AppendEdits(edits, st)
+	}
+	var all []pgrewrite.Edit
+	c.link.Offload(func() { all = plan.AppendEdits(edits, st) })
+	return all
 }
 
 // modeInDoubt reports whether statements under way could change how text is

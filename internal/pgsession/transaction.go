@@ -8,8 +8,6 @@ import (
 // A transaction is what the proxy knows of the session's transaction beyond the server's latest status.
 type transaction struct {
 	block blockState
-	// tainted is set if it has changed what names mean, which its end may change back.
-	tainted bool
 }
 
 // inBlock reports whether the next statement runs in a transaction block. The relay must be settled.
@@ -18,29 +16,19 @@ func (c *conn) inBlock() bool { return c.block.inside(c.relay.Status()) }
 // follow notes a statement that is being sent.
 func (c *conn) follow(effect pgrewrite.Effect) {
 	c.block.follow(effect)
-	if c.invalidates(effect) {
-		c.facts.forget()
-		c.tainted = true
-	}
-}
-
-func (c *conn) invalidates(effect pgrewrite.Effect) bool {
-	return effect == pgrewrite.Disturbs || effect == pgrewrite.Discards ||
-		c.tainted && (effect == pgrewrite.Ends || effect == pgrewrite.NeedsBlock)
+	c.facts.follow(effect)
 }
 
 // endBatch notes that a Sync or a Query is being sent, which ends an implicit transaction.
 func (c *conn) endBatch() {
-	if c.tainted && (!c.relay.Settled() || !c.inBlock()) {
-		c.facts.forget()
+	if !c.relay.Settled() || !c.inBlock() {
+		c.facts.mayEnd()
 	}
 	c.block.endBatch()
 }
 
 func (c *conn) atRest() {
-	if c.tainted {
-		c.facts.forget()
-	}
+	c.facts.rest()
 	c.transaction = transaction{}
 	if len(c.portals) > 0 {
 		clear(c.portals)
@@ -53,7 +41,7 @@ func (c *conn) sync(h pgwire.Header) error {
 }
 
 func (c *conn) functionCall(h pgwire.Header) error {
-	c.facts.forget() // the function may be set_config
+	c.facts.doubt()
 	return c.sync(h)
 }
 

@@ -58,7 +58,7 @@ func (c *conn) verify(run *execution, last bool) ([]byte, error) {
 	if run.plan.Trailer() != "" {
 		request.Trailers = []pgwire.Trailer{c.trailer(run.plan, 1, &refusal)}
 	}
-	c.count(run.plan, false)
+	c.count(run.plan)
 	err := run.send(prelude, request)
 	if err == nil {
 		err = c.await(request)

@@ -2,7 +2,6 @@ package pgsession
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/policy"
@@ -56,9 +55,7 @@ func (w *watch) Amend(n *pgwire.Notice) pgwire.Amendment {
 			return pgwire.Changed
 		}
 	}
-	if len(w.plans) > 0 && strings.HasPrefix(n.Code, "42") {
-		w.c.facts.forget() // another session may have dropped a column that a guard names
-	}
+	w.c.facts.suspect(n.Code, w.plans)
 	amendment := pgwire.Unchanged
 	if w.splice != nil && n.Position > 0 {
 		n.Position, amendment = int32(w.splice.Position(int(n.Position), w.encoding)), pgwire.Changed
