@@ -45,14 +45,15 @@ const (
 
 // A cell is an expression that gives a column its value.
 type cell struct {
-	pglex.Span
+	// start and end are offsets into the text. A large batch has millions of cells, so they are small.
+	start, end int32
 	kind       cellKind
 	steadiness steadiness
 }
 
 // readCell classifies the expression text[span.Start:span.End].
 func readCell(text []byte, span pglex.Span, mode pglex.Mode) cell {
-	c := cell{Span: span}
+	c := cell{start: int32(span.Start), end: int32(span.End)}
 	l := pglex.Lexer{Text: text[:span.End], Pos: span.Start, Mode: mode}
 	// enclosing counts the brackets that were opened before anything else, and are still open.
 	first, enclosing := l.Code(), 0
@@ -65,7 +66,8 @@ func readCell(text []byte, span pglex.Span, mode pglex.Mode) cell {
 		alone = alone && symbol == ')'
 		switch {
 		case l.Is(last, "select") || l.Is(last, "table"):
-			return cell{Span: span, steadiness: unknown}
+			c.steadiness = unknown
+			return c
 		case symbol == '(' || symbol == '[':
 			depth++
 		case symbol == ')' || symbol == ']':
@@ -98,40 +100,36 @@ func readCell(text []byte, span pglex.Span, mode pglex.Mode) cell {
 
 // typing returns what to put around a cell so that, away from its place in
 // the INSERT, it still gets the type that it would get there.
-func (c *skipCheck) typing(cell cell, name string) (prefix, suffix string) {
-	f, _ := c.gate.field(name)
+func (c *skipCheck) typing(cell cell, f Field) (prefix, suffix string) {
 	switch {
 	case cell.kind == paramCell:
 		// The planner folds the condition away. A parameter whose type is declared keeps that type.
-		return " CASE WHEN true OR " + c.inferred(c.cellText(cell), name) + " IS NULL THEN ", " END "
+		return " CASE WHEN true OR " + c.inferred(c.cellText(cell), f) + " IS NULL THEN ", " END "
 	case cell.kind != literalCell:
 		return "", ""
 	case f.Column != nil && f.Column.Base == "interval":
 		// The fields of an interval column say what the literal '1' means.
 		return " CAST(", " AS " + f.Column.Exact + ") "
 	}
-	return " COALESCE(", ", " + c.nullOf(name) + ") "
+	return " COALESCE(", ", " + c.nullOf(f) + ") "
 }
 
 // inferred spells a parameter so that the server infers its column's type for it.
-func (c *skipCheck) inferred(param, name string) string {
-	f, _ := c.gate.field(name)
+func (c *skipCheck) inferred(param string, f Field) string {
 	if f.Column == nil || f.Column.unifies() && f.Column.Base == f.Column.Declared {
-		return "COALESCE(" + param + ", " + c.nullOf(name) + ")"
+		return "COALESCE(" + param + ", " + c.nullOf(f) + ")"
 	}
 	return cast(param, f.Column.Declared)
 }
 
 // nullOf spells a NULL of the type that a column has now, which may not be the type in the facts.
-func (c *skipCheck) nullOf(name string) string {
-	return "(" + cast("NULL", c.qualifiedName()) + ")." + pglex.QuoteName(name)
-}
+func (c *skipCheck) nullOf(f Field) string { return f.of("(" + cast("NULL", c.qualifiedName()) + ")") }
 
-func (c *skipCheck) cellText(cell cell) string { return string(c.st.Text[cell.Start:cell.End]) }
+func (c *skipCheck) cellText(cell cell) string { return string(c.st.Text[cell.start:cell.end]) }
 
 // wrapCell puts text around a cell of a VALUES list, which lies within one token.
 func (c *skipCheck) wrapCell(cell cell, prefix, suffix string) {
 	if prefix != "" {
-		c.plan.cells = append(c.plan.cells, Edit{cell.Start, cell.Start, prefix}, Edit{cell.End, cell.End, suffix})
+		c.plan.cells = append(c.plan.cells, Edit{int(cell.start), int(cell.start), prefix}, Edit{int(cell.end), int(cell.end), suffix})
 	}
 }

@@ -24,9 +24,10 @@ type source struct {
 	// rows holds the cells of a VALUES list, and untyped the first token of each output of a SELECT that has no type, by place.
 	rows    [][]cell
 	untyped map[int]int
-	// names lists the columns that get a value, by place. With open, the source may end sooner.
-	names []string
-	open  bool
+	// fields lists the columns that get a value, by place, and places is its inverse. With open, the source may end sooner.
+	fields []Field
+	places map[*Column]int
+	open   bool
 	// pipable is set if the source means the same inside a WITH query.
 	pipable bool
 }
@@ -53,20 +54,27 @@ func (c *skipCheck) readSource() bool {
 	case fromQuery:
 		width, known = c.width(in.source)
 	}
-	for _, listed := range in.columns {
-		c.names = append(c.names, listed.name)
-	}
-	if in.columns == nil {
-		for _, f := range c.gate.Fields {
-			c.names = append(c.names, f.Name)
-		}
-		c.open = !known
-		if known {
-			c.names = c.names[:min(width, len(c.names))]
-		}
-	}
+	c.findFields(width, known)
 	c.pipable = !slices.ContainsFunc(in.columns, func(listed column) bool { return listed.partial }) && c.valuesArePipable() && c.findItems()
-	return !known || width == len(c.names)
+	return !known || width == len(c.fields)
+}
+
+func (c *skipCheck) findFields(width int, known bool) {
+	for _, listed := range c.write.insert.columns {
+		f, _ := c.gate.field(listed.name)
+		f.Name = listed.name // The facts may lack it.
+		c.fields = append(c.fields, f)
+	}
+	if c.fields == nil {
+		c.fields, c.open = c.gate.Fields, !known
+		if known {
+			c.fields = c.fields[:min(width, len(c.fields))]
+		}
+	}
+	c.places = map[*Column]int{}
+	for place, f := range c.fields {
+		c.places[f.Column] = place
+	}
 }
 
 // valuesArePipable holds unless a cell is a row constructor, or a column is DEFAULT in only some rows.
@@ -105,7 +113,7 @@ func (c *skipCheck) findItems() bool {
 			if c.open || slices.ContainsFunc(items[i:], c.isStar) {
 				return false
 			}
-			place = len(c.names) - (len(items) - i)
+			place = len(c.fields) - (len(items) - i)
 		}
 		c.untyped[place] = item.from
 	}
@@ -130,10 +138,11 @@ func (c *skipCheck) itemCell(token int) cell {
 
 // place returns where the source gives a column its value, or -1.
 func (c *skipCheck) place(column *Column) int {
-	return slices.IndexFunc(c.names, func(name string) bool {
-		f, _ := c.gate.field(name)
-		return f.Column == column
-	})
+	place, given := c.places[column]
+	if !given {
+		return -1
+	}
+	return place
 }
 
 // given reports whether a piped source has a value at that place.
@@ -148,9 +157,8 @@ func (c *skipCheck) host() int {
 		return -1
 	}
 	for i, cell := range c.rows[len(c.rows)-1] {
-		f, _ := c.gate.field(c.names[i])
 		whole := c.write.insert.columns == nil || !c.write.insert.columns[i].partial
-		if cell.kind != defaultCell && cell.steadiness == steady && f.Column != nil && whole {
+		if cell.kind != defaultCell && cell.steadiness == steady && c.fields[i].Column != nil && whole {
 			return i
 		}
 	}
@@ -177,7 +185,7 @@ func (c *skipCheck) value(column *Column, row int) (string, steadiness) {
 	case cell.steadiness != steady:
 		return "NULL", cell.steadiness
 	case cell.kind == paramCell && row == len(c.rows)-1:
-		return c.inferred(c.cellText(cell), c.names[place]), steady
+		return c.inferred(c.cellText(cell), c.fields[place]), steady
 	}
 	return c.cellText(cell), steady
 }
@@ -192,8 +200,11 @@ func (c *skipCheck) fallback(column *Column) (string, steadiness) {
 	} else if column.Numbering != NotNumbered {
 		return "NULL", minted
 	}
+	if sql == "" {
+		return "NULL", steady
+	}
 	level := readCell([]byte(sql), pglex.Span{End: len(sql)}, g.mode).steadiness
-	if sql == "" || level != steady {
+	if level != steady {
 		return "NULL", level
 	}
 	return "(" + sql + ")", steady
@@ -230,8 +241,8 @@ func (c *skipCheck) sentText() string {
 		return "VALUES (" + strings.Join(rows, "), (") + ")"
 	}
 	// The padding keeps the list of names from being too long for a source of any width.
-	padding := strings.Repeat(", "+cast("NULL", "pg_catalog.void"), len(c.names)+1)
-	return "SELECT " + row(0) + " FROM (SELECT *" + padding + " FROM " + sourceName + ") fenceproxy_padded (" + placeNames(len(c.names)+1) + ")"
+	padding := strings.Repeat(", "+cast("NULL", "pg_catalog.void"), len(c.fields)+1)
+	return "SELECT " + row(0) + " FROM (SELECT *" + padding + " FROM " + sourceName + ") fenceproxy_padded (" + placeNames(len(c.fields)+1) + ")"
 }
 
 // attach has one cell evaluate the check, and leaves the cell's value and type as they are.
@@ -241,7 +252,7 @@ func (c *skipCheck) attach(check string) {
 	}
 	place := c.host()
 	cell := c.rows[len(c.rows)-1][place]
-	prefix, suffix := c.typing(cell, c.names[place])
+	prefix, suffix := c.typing(cell, c.fields[place])
 	c.wrapCell(cell, " CASE WHEN pg_catalog.num_nulls("+check+") IS NOT NULL THEN "+prefix, suffix+" END ")
 }
 
@@ -257,15 +268,16 @@ func (c *skipCheck) pipe(check string) {
 		c.replace(in.source, head+"SELECT"+tail)
 	case fromQuery:
 		c.insert(before(in.source.from), head)
-		for place, name := range c.names {
-			if token, untyped := c.untyped[place]; untyped {
-				prefix, suffix := c.typing(c.itemCell(token), name)
+		for place, f := range c.fields {
+			token, untyped := c.untyped[place]
+			if untyped {
+				prefix, suffix := c.typing(c.itemCell(token), f)
 				c.wrap(span{token, st.After(token)}, prefix, suffix)
 			}
 		}
 		c.insert(after(in.source.to-1), tail)
 	case fromValues:
-		c.pipeValues(head, tail+"("+placeNames(len(c.names))+") ")
+		c.pipeValues(head, tail+"("+placeNames(len(c.fields))+") ")
 	}
 }
 
@@ -275,19 +287,19 @@ func (c *skipCheck) pipeValues(head, tail string) {
 	opening, closing := Edit{start, start, head}, Edit{end, end, tail}
 	if len(c.rows) == 1 {
 		// An INSERT takes set-returning functions in a lone row, as a SELECT does and a VALUES query does not.
-		opening, closing = Edit{start, first[0].Start, head + "SELECT "}, Edit{first[len(first)-1].End, end, tail}
+		opening, closing = Edit{start, int(first[0].start), head + "SELECT "}, Edit{int(first[len(first)-1].end), end, tail}
 	}
 	c.plan.cells = append(c.plan.cells, opening)
 	for _, row := range c.rows {
 		for place, cell := range row {
-			f, _ := c.gate.field(c.names[place])
-			prefix, suffix := c.typing(cell, c.names[place])
+			f := c.fields[place]
+			prefix, suffix := c.typing(cell, f)
 			if len(c.rows) > 1 && f.Column != nil && f.Column.isString() {
 				// A string column takes values of any types, which need have nothing in common.
 				prefix, suffix = " CAST("+prefix, suffix+" AS "+textType+") "
 			}
 			if cell.kind == defaultCell {
-				c.plan.cells = append(c.plan.cells, Edit{cell.Start, cell.End, " NULL "})
+				c.plan.cells = append(c.plan.cells, Edit{int(cell.start), int(cell.end), " NULL "})
 			} else {
 				c.wrapCell(cell, prefix, suffix)
 			}
@@ -301,12 +313,12 @@ func (c *skipCheck) pipeValues(head, tail string) {
 func (c *skipCheck) outputs() string {
 	in, tenant := c.write.insert, c.gate.tenants[0]
 	var names, values []string
-	for place, name := range c.names {
+	for place, f := range c.fields {
 		if c.given(place) {
-			names, values = append(names, pglex.QuoteName(name)), append(values, placeName(place))
+			names, values = append(names, pglex.QuoteName(f.Name)), append(values, placeName(place))
 		}
 	}
-	listHolds := len(names) == len(c.names)
+	listHolds := len(names) == len(c.fields)
 	if listHolds && len(names) > 0 {
 		values = []string{"*"}
 	}

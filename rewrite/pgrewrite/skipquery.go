@@ -58,13 +58,13 @@ func (c *skipCheck) spell(rechecks bool) *rewrite.Rejection {
 // keysStand spells the test that the keys' indexes are still those of the facts. A key that is
 // dropped, widened or given another type gets a new index. The server tests this before it casts any value.
 func (c *skipCheck) keysStand() string {
-	tests := []string{"true"}
+	var tests []string
 	for _, k := range c.keys {
 		if k.OID != "" {
 			tests = append(tests, "pg_catalog.pg_table_is_visible('"+k.OID+"') IS NOT NULL")
 		}
 	}
-	return strings.Join(tests[min(1, len(tests)-1):], " AND ")
+	return cmp.Or(strings.Join(tests, " AND "), "true")
 }
 
 // sentTable spells the sent rows as the table "excluded", from a query for their text.
@@ -74,7 +74,7 @@ func (c *skipCheck) sentTable(text string) string {
 	list := "*"
 	for i, column := range c.columns {
 		f, _ := g.fieldFor(column)
-		list += ", " + fromText(placeName(i), c.sentType(f), "") + " AS " + pglex.QuoteName(f.Name)
+		list += ", " + c.asStored(placeName(i), column) + " AS " + pglex.QuoteName(f.Name)
 	}
 	table := "(SELECT " + list + " FROM (" + text + " OFFSET 0) fenceproxy_text (" + placeNames(len(c.columns)) + ")) " + excluded
 	if len(c.generated) == 0 {
@@ -89,14 +89,34 @@ func (c *skipCheck) sentTable(text string) string {
 	return "(SELECT " + list + " FROM " + table + ") " + excluded
 }
 
-// sentType names the type as which a sent value is compared. It rounds as the column does. It does
-// not cut a string or bits to the column's length, as a cast would and an assignment does not.
-func (c *skipCheck) sentType(f Field) string {
-	column := f.Column
-	if column.isString() || strings.Contains(column.Base, "bit") {
-		return column.Base
+// asStored spells text as the column would store it.
+func (c *skipCheck) asStored(text string, column *Column) string {
+	value := fromText(text, column.sentType(), "")
+	_, length, limited := strings.Cut(strings.TrimSuffix(column.Exact, ")"), "(")
+	// Only for a key's column does keysStand show that the length still holds.
+	inKey := slices.ContainsFunc(c.keys, func(k *Key) bool { return k.has(column) })
+	if !column.isString() || !limited || !inKey {
+		return value
 	}
-	return column.Exact
+	// These functions pad, trim and fail as an assignment does. They take the length plus that of its header.
+	function := "pg_catalog.varchar("
+	if column.Base == "bpchar" {
+		function = "pg_catalog.bpchar("
+	}
+	return function + value + ", pg_catalog.int4pl(" + length + ", 4), false)"
+}
+
+func (k *Key) has(column *Column) bool {
+	return slices.ContainsFunc(k.Parts, func(part KeyPart) bool { return part.Column == column })
+}
+
+// sentType names the type to which a sent value is cast. It rounds as the column does. It does
+// not cut a string or bits to the column's length, as a cast would and an assignment does not.
+func (c *Column) sentType() string {
+	if c.isString() || c.Base == `"bit"` || c.Base == "bit varying" {
+		return c.Base
+	}
+	return c.Exact
 }
 
 func isInteger(typ string) bool { return typ == "smallint" || typ == "integer" || typ == "bigint" }
@@ -159,8 +179,7 @@ func (c *skipCheck) pruning(k *Key, keysOf func(column int, typ string) string) 
 		if column < 0 || strings.HasSuffix(part.Column.Base, "]") {
 			continue
 		}
-		f, _ := c.gate.fieldFor(part.Column)
-		typ := c.sentType(f)
+		typ := part.Column.sentType()
 		if isInteger(typ) {
 			typ = "bigint" // The planner evaluates this cast, even if the column has been widened.
 		}

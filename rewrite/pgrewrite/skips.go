@@ -158,8 +158,9 @@ func (c *skipCheck) pickKeys() {
 func (c *skipCheck) passesOverNull(k *Key) bool {
 	return !k.NullsEqual && k.isPlain() && !slices.ContainsFunc(k.Parts, func(part KeyPart) bool {
 		for row := range c.rows {
-			if _, level := c.value(part.Column, row); level == steady {
-				return part.Column.Generated
+			_, level := c.value(part.Column, row)
+			if level == steady {
+				return false
 			}
 		}
 		return true
