@@ -2,7 +2,7 @@ package pgwire
 
 import "time"
 
-// While the client's task reads the client, the end of its input goes straight to the server. While
+// While the session's task reads the client, the end of its input goes straight to the server. While
 // that task waits for the server it cannot pass the end on, since it has more to send if the client
 // has only closed for writing. TCP tells that from a death in one way: a write to the dead fails.
 
@@ -25,7 +25,7 @@ func (r *Relay) watchClient(probeAt time.Time) (time.Time, error) {
 		return probeAt, r.link.ParkUntil(probeAt)
 	}
 	next := now.Add(probeInterval)
-	if probeAt.IsZero() || r.replying {
+	if probeAt.IsZero() || r.speaker != nobody {
 		return next, nil
 	}
 	r.client.Append(probeMessage)

@@ -2,15 +2,13 @@ package pgwire
 
 import (
 	"io"
-	"slices"
-	"time"
 
 	"github.com/fenceproxy/fenceproxy/wire"
 )
 
 // A Relay carries one session. It takes two tasks of a link. One runs
-// RelayReplies. The other logs in, and then reads the client's messages and
-// calls the remaining methods.
+// RelayReplies. The other, the session's, logs in, and then reads the client's
+// messages and calls the remaining methods.
 type Relay struct {
 	// OnParameter is told of each ParameterStatus.
 	OnParameter func(name, value string)
@@ -24,25 +22,20 @@ type Relay struct {
 	link           *wire.Link
 	client, server *wire.Conn
 
-	owed      queue
-	batches   int // of the messages in owed, those that end a batch
-	status    Status
-	open      bool // extended-protocol messages were sent since the last batch ended
-	executed  bool // and one of them ran a statement
-	unflushed bool // the server may be sitting on replies
-	extended  bool // an extended-protocol message, be it only a Flush, was sent since the last batch ended
-	skipping  bool
-	copying   *Request // the latest that MayCopy
+	owed    queue
+	batches int // counts the messages in owed that end a batch
+	batch   batch
+	status  Status
+	copying *Request // the latest request that MayCopy, until it is answered
 
 	loan     loan
-	consumed int // of the client's message, by a Take that failed
+	consumed int // how much of the client's message a Take that failed has read
 
 	loggedIn bool
-	waiting  bool // the client's task waits for replies
-	// replying and saying are set while that task is within a message to the client.
-	replying, saying bool
-	farewell         bool // the server has said why it is leaving
-	header           [headerSize]byte
+	waiting  bool // the session's task waits for replies
+	speaker  speaker
+	farewell bool // the client has had a fatal error
+	header   [headerSize]byte
 }
 
 // NewRelay returns a relay for a link that has both its legs.
@@ -57,20 +50,20 @@ func (r *Relay) Status() Status { return r.status }
 func (r *Relay) Settled() bool { return r.batches == 0 }
 
 // BatchOpen reports whether extended-protocol messages have been sent that no Sync has followed.
-func (r *Relay) BatchOpen() bool { return r.open }
+func (r *Relay) BatchOpen() bool { return r.batch.isOpen() }
 
 // BatchExecuted reports whether the open batch has run a statement of the client's.
-func (r *Relay) BatchExecuted() bool { return r.executed }
+func (r *Relay) BatchExecuted() bool { return r.batch.stage == executed }
 
 // AtRest reports whether the session is between transactions, with nothing under way.
-func (r *Relay) AtRest() bool { return r.status == Idle && !r.open && r.owed.empty() }
+func (r *Relay) AtRest() bool { return r.status == Idle && !r.batch.isOpen() && r.owed.empty() }
 
 // Skipping reports whether a message of the open batch has failed. Everything
 // that is sent up to the next Sync is then dropped, as the server would drop it.
-func (r *Relay) Skipping() bool { return r.skipping }
+func (r *Relay) Skipping() bool { return r.batch.skipping }
 
 // Skip starts skipping, after an error of the proxy's own.
-func (r *Relay) Skip() { r.skipping, r.open = true, true }
+func (r *Relay) Skip() { r.batch.fail() }
 
 // Next waits for the client's next message, and leaves all of it unread.
 // It waits too while the server owes so many replies that the client cannot be reading them.
@@ -112,7 +105,8 @@ func (r *Relay) Forward(h Header, request *Request) error {
 }
 
 // AwaitCopy reports whether the server is reading COPY data, once that is known.
-// It ignores a Sync then, unless the COPY fails first. Never sending one leaves no doubt about what is owed.
+// The server ignores a Sync during COPY, but answers it if the COPY has just failed.
+// The relay drops such a Sync, so that it never has to guess whether a ReadyForQuery is owed.
 func (r *Relay) AwaitCopy() (bool, error) {
 	err := r.wait(func() bool { return r.copying == nil || r.inCopy() })
 	return r.inCopy(), err
@@ -142,28 +136,29 @@ func (r *Relay) Send(t Type, body []byte, request *Request) error {
 // expect notes what the server will owe for a message, and reports whether to send it.
 func (r *Relay) expect(h Header, request *Request) bool {
 	t := h.Type
-	if r.skipping && t != Sync && t != Terminate {
+	if r.batch.skipping && t != Sync && t != Terminate {
 		request.fail(nil)
 		return false
 	}
-	if (t == Query || t == FunctionCall) && r.extended {
+	if (t == Query || t == FunctionCall) && r.batch.isExtended() {
 		// An error for the message before makes the server skip this one, and send no ReadyForQuery.
 		r.sendBarrier(nil)
 	}
 	switch t {
 	case Sync, Query, FunctionCall:
 		r.batches++
-		r.open, r.extended, r.executed, r.unflushed, r.skipping = false, false, false, false, false
+		r.batch.end()
 	case Flush:
-		r.extended = r.extended || !r.inCopy()
+		if !r.inCopy() { // The server ignores a Flush during COPY.
+			r.batch.reach(flushed)
+		}
 		return true
 	case Parse, Bind, Describe, Execute, Close:
-		r.open, r.extended, r.unflushed = true, true, true
-		r.executed = r.executed || t == Execute && !request.private()
+		r.batch.add(t == Execute && !request.private())
 	case CopyDone, CopyFail:
 		if r.copying != nil {
 			r.copying.copyEnds++
-			r.unflushed = r.open
+			r.batch.unflushed = r.batch.isOpen()
 		}
 		return true
 	default:
@@ -196,108 +191,3 @@ func (r *Relay) sendBarrier(request *Request) {
 }
 
 func (r *Relay) inCopy() bool { return r.copying != nil && r.copying.copyStarts > r.copying.copyEnds }
-
-// Await waits for all the replies to a request. The client's current message must have been consumed.
-func (r *Relay) Await(request *Request) error {
-	last := r.owed.back()
-	if r.unflushed && last.sent == Execute && last.request == request && !request.MayCopy {
-		// Otherwise the request could be done, and the Flush behind it then fail its transaction.
-		r.sendBarrier(request)
-	}
-	return r.await(request.Done)
-}
-
-// Settle waits until Settled.
-func (r *Relay) Settle() error { return r.await(r.Settled) }
-
-// AwaitAll waits until the server owes nothing.
-func (r *Relay) AwaitAll() error { return r.await(r.owed.empty) }
-
-// await passes on COPY data meanwhile, without which the replies would never come.
-func (r *Relay) await(done func() bool) error {
-	for {
-		err := r.wait(func() bool { return done() || r.inCopy() })
-		if err != nil || done() {
-			return err
-		}
-		if err := r.wait(func() bool { return !r.inCopy() || r.client.Readable() }); err != nil {
-			return err
-		}
-		if !r.inCopy() {
-			continue
-		}
-		h, err := r.Next()
-		if err != nil {
-			return err
-		}
-		if !slices.Contains([]Type{CopyData, CopyDone, CopyFail, Flush, Sync}, h.Type) {
-			return violation("a message of type %q came during COPY", h.Type)
-		}
-		if err := r.Forward(h, nil); err != nil {
-			return err
-		}
-	}
-}
-
-func (r *Relay) wait(done func() bool) (err error) {
-	var probeAt time.Time
-	r.waiting = true
-	for err == nil && !done() {
-		if r.needsFlush() {
-			err = r.sendFlush()
-			continue
-		}
-		probeAt, err = r.watchClient(probeAt)
-	}
-	r.waiting = false
-	return err
-}
-
-func (r *Relay) needsFlush() bool { return r.unflushed && !r.inCopy() }
-
-func (r *Relay) sendFlush() error {
-	r.unflushed = false
-	_, err := r.server.Write(appendHeader(r.header[:0], Flush, 0))
-	return err
-}
-
-// Say sends whole messages to the client, between two of the server's.
-func (r *Relay) Say(messages ...[]byte) error {
-	if err := r.wait(func() bool { return !r.replying }); err != nil {
-		return err
-	}
-	r.saying = true
-	defer r.link.Wake()
-	for _, p := range messages {
-		if _, err := r.client.Write(p); err != nil {
-			return err
-		}
-	}
-	r.saying = false
-	return nil
-}
-
-// SayError sends an error of the proxy's own.
-func (r *Relay) SayError(n *Notice) error {
-	p, err := encode(nil, n)
-	if err != nil {
-		return err
-	}
-	return r.Say(p)
-}
-
-// SayReady ends the answer to a batch whose ReadyForQuery was kept back.
-func (r *Relay) SayReady() error {
-	return r.Say(append(appendHeader(nil, readyForQuery, 1), byte(r.status)))
-}
-
-// Farewell sends a last error, unless the server has sent its own or the client is within a message.
-func (r *Relay) Farewell(f *Fatal) {
-	if !r.replying && !r.saying && !r.farewell {
-		r.farewell = true
-		_ = f.Tell(r.client) // the connection ends either way
-	}
-}
-
-// ServerSaidFarewell reports whether the client has had a fatal error.
-func (r *Relay) ServerSaidFarewell() bool { return r.farewell }

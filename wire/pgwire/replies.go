@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/jackc/pgproto3/v2"
 )
@@ -18,7 +17,7 @@ func (r *Relay) RelayReplies() error {
 	}
 	for {
 		h, err := peekHeader(r.server)
-		for err == nil && r.saying {
+		for err == nil && r.speaker == sessionTask {
 			err = r.link.Park()
 		}
 		if err != nil {
@@ -77,11 +76,12 @@ func (r *Relay) settle() expectation {
 	return e
 }
 
-// pass streams a message to the client. Rows take along the whole ones behind them, in one copy.
+// pass streams a message to the client. The whole rows that are buffered behind a row go in the same copy.
 func (r *Relay) pass(h Header) error {
 	size := headerSize + h.Size
 	if h.Type == dataRow || h.Type == CopyData {
-		for p := r.server.Buffered(); len(p)-size >= headerSize && Type(p[size]) == h.Type; {
+		p := r.server.Buffered()
+		for len(p)-size >= headerSize && Type(p[size]) == h.Type {
 			next := 1 + int(binary.BigEndian.Uint32(p[size+1:]))
 			if next < headerSize || next > len(p)-size {
 				break
@@ -89,22 +89,27 @@ func (r *Relay) pass(h Header) error {
 			size += next
 		}
 	}
-	r.replying = true
-	err := r.server.CopyN(r.client, size)
-	r.replying = err != nil
-	return err
+	r.speaker = replyTask
+	if err := r.server.CopyN(r.client, size); err != nil {
+		return err
+	}
+	r.speaker = nobody
+	return nil
 }
 
+// tell sends the client whole messages that are in memory. The session may have begun to speak while they were read.
 func (r *Relay) tell(message []byte) error {
-	for r.saying { // it may have begun while the message was read
+	for r.speaker == sessionTask {
 		if err := r.link.Park(); err != nil {
 			return err
 		}
 	}
-	r.replying = true
-	_, err := r.client.Write(message)
-	r.replying = err != nil
-	return err
+	r.speaker = replyTask
+	if _, err := r.client.Write(message); err != nil {
+		return err
+	}
+	r.speaker = nobody
+	return nil
 }
 
 func (r *Relay) drop(h Header) error { return r.server.CopyN(io.Discard, headerSize+h.Size) }
@@ -144,7 +149,7 @@ func (r *Relay) noteParameter(body []byte) {
 	}
 }
 
-// result deals with a reply, other than an error, to a request that needs care.
+// result deals with a reply, other than an error, to a message that has a Request.
 func (r *Relay) result(h Header, request *Request) (err error) {
 	switch h.Type {
 	case copyInResponse, copyBothResponse:
@@ -193,91 +198,4 @@ func (r *Relay) collect(h Header, request *Request) error {
 	row, err := decodeRow(message[headerSize:])
 	request.Rows = append(request.Rows, row)
 	return err
-}
-
-func (r *Relay) notice(h Header) error {
-	request := r.owed.front().request
-	if h.Type == noticeResponse && request == nil {
-		return r.pass(h)
-	}
-	message, err := readMessage(r.server, h)
-	if err != nil {
-		return err
-	}
-	notice, err := decodeNotice(message[headerSize:])
-	if err != nil {
-		return err
-	}
-	if isFatal(notice) {
-		r.farewell = true
-		return r.tell(message)
-	}
-	audience, watcher := ToClient, r.Watcher
-	if request != nil {
-		audience = request.Audience
-		if request.Watcher != nil {
-			watcher = request.Watcher
-		}
-	}
-	if audience != ToNobody && (audience != ToProxy || h.Type == errorResponse) {
-		message, err = amend(message, notice, watcher)
-		if err != nil {
-			return err
-		}
-		if audience == ToHold && h.Type == errorResponse {
-			message, request.Held = append(request.Held, message...), nil
-		}
-		if err := r.tell(message); err != nil {
-			return err
-		}
-	}
-	if h.Type == errorResponse {
-		r.abandon(notice)
-	}
-	return nil
-}
-
-func amend(message []byte, notice *Notice, watcher Watcher) ([]byte, error) {
-	switch watcher.Amend(notice) {
-	case Dropped:
-		return nil, nil
-	case Changed:
-		if Type(message[0]) == noticeResponse {
-			return encode(nil, (*pgproto3.NoticeResponse)(notice))
-		}
-		return encode(nil, notice)
-	default:
-		return message, nil
-	}
-}
-
-// abandon follows the server after an error: in the extended protocol it skips every message up to the next Sync.
-func (r *Relay) abandon(err *Notice) {
-	if r.owed.empty() {
-		// The server failed on a Flush, or after the last reply to a message.
-		if r.extended {
-			r.Skip()
-		}
-		return
-	}
-	failed := r.owed.front()
-	if failed.sent.endsBatch() {
-		failed.request.fail(err)
-		return
-	}
-	var skipped []*Request
-	r.settle()
-	for !r.owed.empty() && r.owed.front().sent != Sync {
-		skipped = append(skipped, r.settle().request)
-	}
-	if r.owed.empty() {
-		r.Skip()
-	}
-	// Last first, so that watchers can undo what each message had been expected to do.
-	for _, request := range slices.Backward(skipped) {
-		if request != failed.request {
-			request.fail(nil)
-		}
-	}
-	failed.request.fail(err)
 }

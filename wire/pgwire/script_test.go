@@ -256,7 +256,7 @@ func TestAHangUpAtEveryPoint(t *testing.T) {
 					t.Fatalf("%s at point %d: %v, after %q", f, at, err, split(received))
 				}
 				// Farewell must not write into the middle of a message.
-				if !p.replying && len(received) > 0 {
+				if p.speaker == nobody && len(received) > 0 {
 					if _, err := readWhole(bytes.NewReader(split(received)[len(split(received))-1])); err != nil {
 						t.Fatalf("%s at point %d: the relay does not know that %q is torn", f, at, received)
 					}
