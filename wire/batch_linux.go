@@ -68,7 +68,7 @@ func (b *batch) close() {
 
 // add takes on what c has queued. No task of c's link may run until send.
 func (b *batch) add(c *Conn, sock *fdSocket) {
-	if b.context == 0 || sock.jammed {
+	if b.context == 0 || sock.full {
 		return
 	}
 	p := c.outgoing()
@@ -89,7 +89,7 @@ func (b *batch) send() {
 	for owed := b.submit(); owed > 0; {
 		n, errno := b.collect(owed)
 		if errno != 0 && errno != unix.EINTR {
-			panic(fmt.Sprintf("io_getevents: %v", errno)) // it worked in open, so an argument is bad
+			panic(fmt.Sprintf("io_getevents: %v", errno)) // The call worked in open, so an argument is bad.
 		}
 		for _, result := range b.results[:n] {
 			if result.sent > 0 {
@@ -104,7 +104,7 @@ func (b *batch) send() {
 
 // submit returns how many requests the kernel took.
 func (b *batch) submit() int {
-	if len(b.conns) < 2 { // a lone write is cheaper the ordinary way
+	if len(b.conns) < 2 { // A lone write is cheaper the ordinary way.
 		return 0
 	}
 	n, _, errno := unix.RawSyscall(unix.SYS_IO_SUBMIT, b.context, uintptr(len(b.conns)), uintptr(unsafe.Pointer(&b.pointers)))

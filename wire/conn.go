@@ -50,7 +50,7 @@ type Conn struct {
 	in      *[Window]byte // unread bytes are in[r:w]
 	r, w    int
 	readErr error
-	hasRead bool // in this turn
+	hasRead bool // the leg has been read in this turn
 
 	out      backlog
 	writeErr error
@@ -132,8 +132,8 @@ func (c *Conn) fill() bool {
 
 // mayRead allows each leg one read in a turn, so that neither direction starves, and more while the turn is young.
 func (c *Conn) mayRead() bool {
-	if c.hasRead && c.link.running && c.link.hasHadItsTurn() {
-		c.link.putOff = true
+	if c.hasRead && c.link.running && c.link.turn.isSpent() {
+		c.link.turn.putOff = true
 		return false
 	}
 	c.hasRead = true
@@ -246,7 +246,7 @@ func (c *Conn) outgoing() []byte {
 	if c.tls == nil {
 		return c.out.bytes()
 	}
-	// Text waits for what was sealed before it, so that a full socket stalls the writer.
+	// Nothing more is encrypted until the last records are sent, so that a full socket stalls the writer.
 	text := c.out.bytes()
 	if len(text) > 0 && c.tls.sealed.empty() {
 		n, err := c.tls.conn.Write(text[:min(len(text), sealAtOnce)])

@@ -49,6 +49,6 @@ func (s blockingSocket) close()                      { _ = s.Close() }
 
 func (s blockingSocket) closeWrite() {
 	if conn, ok := s.Conn.(interface{ CloseWrite() error }); ok {
-		_ = conn.CloseWrite() // the peer's reader sees the end either way
+		_ = conn.CloseWrite() // If this fails the connection is broken, and the peer sees its end too.
 	}
 }

@@ -41,7 +41,7 @@ func (d *epollDriver) Close() {
 	}
 	d.running.Wait()
 	for _, l := range d.loops {
-		_, _ = unix.Close(l.epoll), unix.Close(l.bell)
+		_, _ = unix.Close(l.epoll), unix.Close(l.wakeFD)
 		l.batch.close()
 	}
 }
@@ -59,7 +59,7 @@ func (d *epollDriver) adopt(link *Link) (schedule, error) {
 		m.socks[i] = fdSocket{fd: fd, member: m}
 	}
 	for i, c := range [...]*Conn{link.Client, link.Server} {
-		c.sock.close() // takes it off the runtime's poller, which would wake a second thread
+		c.sock.close() // This takes the socket off the runtime's poller, which would wake a second thread.
 		c.sock = &m.socks[i]
 	}
 	return m, nil
@@ -78,14 +78,14 @@ func (m *member) nudge() { m.loop.post(m) }
 
 // A loop gives turns to its members, all on one goroutine.
 type loop struct {
-	epoll, bell int
-	socks       map[int32]*fdSocket
-	due         []*member
-	batch       batch
-	stopped     bool
+	epoll, wakeFD int
+	socks         map[int32]*fdSocket
+	due           []*member
+	batch         batch
+	stopped       bool
 
 	mu     sync.Mutex
-	posted []*member // nil asks the loop to stop
+	posted []*member // A nil member asks the loop to stop.
 }
 
 func newLoop() (*loop, error) {
@@ -93,13 +93,13 @@ func newLoop() (*loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	wakeFD, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(epoll))
 	}
-	l := &loop{epoll: epoll, bell: bell, socks: map[int32]*fdSocket{}}
-	if err := l.watch(unix.EPOLL_CTL_ADD, bell, 0); err != nil {
-		return nil, errors.Join(err, unix.Close(epoll), unix.Close(bell))
+	l := &loop{epoll: epoll, wakeFD: wakeFD, socks: map[int32]*fdSocket{}}
+	if err := l.watch(unix.EPOLL_CTL_ADD, wakeFD, 0); err != nil {
+		return nil, errors.Join(err, unix.Close(epoll), unix.Close(wakeFD))
 	}
 	l.batch.open()
 	return l, nil
@@ -116,8 +116,8 @@ func (l *loop) post(m *member) {
 	defer l.mu.Unlock()
 	l.posted = append(l.posted, m)
 	if len(l.posted) == 1 {
-		// Each write is an edge, so the counter is never read. It would take 2^64 to fill it.
-		_, _ = unix.Write(l.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+		// Each write to the eventfd is an event of its own, so its counter is never read. Only 2^64 writes would fill it.
+		_, _ = unix.Write(l.wakeFD, []byte{1, 0, 0, 0, 0, 0, 0, 0})
 	}
 }
 
@@ -131,23 +131,23 @@ func (l *loop) run() {
 		}
 		n, err := unix.EpollWait(l.epoll, events[:], timeout)
 		if err != nil && !errors.Is(err, unix.EINTR) {
-			panic(fmt.Sprintf("epoll_wait: %v", err)) // its other errors mean a bad argument
+			panic(fmt.Sprintf("epoll_wait: %v", err)) // Any error but EINTR means a bad argument.
 		}
 		for _, event := range events[:max(n, 0)] {
 			if sock := l.socks[event.Fd]; sock != nil {
 				sock.notice(event.Events)
-				l.enlist(sock.member)
-			} else if int(event.Fd) == l.bell {
-				l.answerBell()
+				l.markDue(sock.member)
+			} else if int(event.Fd) == l.wakeFD {
+				l.takePosted()
 			}
 		}
 		round, l.due = l.due, round[:0]
-		l.play(round)
+		l.runRound(round)
 		clear(round)
 	}
 }
 
-func (l *loop) answerBell() {
+func (l *loop) takePosted() {
 	l.mu.Lock()
 	posted := l.posted
 	l.posted = nil
@@ -156,20 +156,21 @@ func (l *loop) answerBell() {
 		if m == nil {
 			l.stopped = true
 		} else {
-			l.enlist(m)
+			l.markDue(m)
 		}
 	}
 }
 
-// enlist gives m a turn in the next round.
-func (l *loop) enlist(m *member) {
+// markDue gives m a turn in the next round.
+func (l *loop) markDue(m *member) {
 	if !m.due && !m.ended {
-		m.due, l.due = true, append(l.due, m)
+		m.due = true
+		l.due = append(l.due, m)
 	}
 }
 
-// play gives each member a turn. All of them read and think before any sends.
-func (l *loop) play(round []*member) {
+// runRound gives each member a turn. None sends until all have run, so that one system call sends for all.
+func (l *loop) runRound(round []*member) {
 	for _, m := range round {
 		m.due = false
 		if !m.joined {
@@ -190,7 +191,7 @@ func (l *loop) play(round []*member) {
 func (l *loop) endTurn(m *member) {
 	switch m.link.endTurn() {
 	case runnable:
-		l.enlist(m)
+		l.markDue(m)
 	case finished:
 		m.ended = true
 		for i := range m.socks {

@@ -15,7 +15,7 @@ func (portableDriver) adopt(l *Link) (schedule, error) {
 	s := &portableSchedule{link: l, events: make(chan struct{}, 1)}
 	for _, c := range [...]*Conn{l.Client, l.Server} {
 		conn := c.netConn()
-		_ = conn.SetDeadline(time.Time{}) // fails only on a closed connection, as its next use will
+		_ = conn.SetDeadline(time.Time{}) // It fails only on a closed connection, whose next use fails too.
 		sock := &portableSocket{blockingSocket: blockingSocket{conn}, nudge: s.nudge}
 		sock.readAhead()
 		c.sock = sock

@@ -11,11 +11,8 @@ package wire
 import (
 	"context"
 	"errors"
-	"fmt"
-	"iter"
 	"net"
 	"os"
-	"runtime/debug"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,12 +21,8 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/budget"
 )
 
-const (
-	// workPerTurn keeps a busy link from starving the others on its thread.
-	workPerTurn = time.Millisecond
-	// linger is how long the last words of a link may take to go out.
-	linger = 5 * time.Second
-)
+// linger is how long a link that has ended may take to send what is still queued.
+const linger = 5 * time.Second
 
 // ErrAborted is what a link's tasks get after Abort.
 var ErrAborted = errors.New("connection closed by the proxy")
@@ -41,16 +34,12 @@ type Link struct {
 	Client *Conn
 	Server *Conn // nil until Dial
 
-	driver   Driver
-	memory   *budget.Account
-	running  bool
-	tasks    []*task
-	current  *task
-	alive    int // tasks that have not returned
-	woken    bool
-	cutOff   bool      // aborted or expired when this turn began
-	busyFrom time.Time // when this turn first looked at the clock
-	putOff   bool      // a read or a Yield waits for the next turn
+	driver  Driver
+	memory  *budget.Account
+	running bool
+	tasks   []*task
+	turn    turn
+	// err is the first error of a task, or why the link was cut off. Every wait fails with it.
 	err      error
 	deadline time.Time
 	timer    *time.Timer
@@ -61,12 +50,6 @@ type Link struct {
 	mu     sync.Mutex
 	nudge  func()     // asks the driver for a turn; nil unless running
 	opened []net.Conn // for Abort to close while not running
-}
-
-type task struct {
-	resume func() (struct{}, bool)
-	yield  func(struct{}) bool
-	over   bool
 }
 
 // NewLink takes over a client's connection.
@@ -89,7 +72,7 @@ func (l *Link) Dial(ctx context.Context, address string) error {
 	dialer := net.Dialer{Deadline: l.deadline}
 	var conn net.Conn
 	var err error
-	// Dialling grows a stack, and this goroutine's lasts as long as the link.
+	// Dialling needs a large stack. On a goroutine of its own, that is freed long before the link ends.
 	var dialing sync.WaitGroup
 	dialing.Go(func() { conn, err = dialer.DialContext(ctx, Network(address), address) })
 	dialing.Wait()
@@ -111,7 +94,7 @@ func (l *Link) SetDeadline(t time.Time) {
 	l.deadline = t
 	if !l.running {
 		for _, conn := range l.opened {
-			_ = conn.SetDeadline(t) // fails only on a closed connection, as its next use will
+			_ = conn.SetDeadline(t) // It fails only on a closed connection, whose next use fails too.
 		}
 		return
 	}
@@ -156,7 +139,7 @@ func (l *Link) signal(flag *atomic.Bool) {
 	l.askForTurn()
 }
 
-// askForTurn is for any goroutine.
+// askForTurn may be called from any goroutine.
 func (l *Link) askForTurn() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -187,203 +170,13 @@ func (l *Link) Run(tasks ...func() error) error {
 	}
 	l.opened, l.running, l.done = nil, true, make(chan struct{})
 	for _, run := range tasks {
-		t := new(task)
-		t.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
-			t.yield = yield
-			err := protect(run)
-			if l.err == nil {
-				l.err = err
-			}
-		})
-		l.tasks = append(l.tasks, t)
+		l.tasks = append(l.tasks, l.newTask(run))
 	}
 	l.SetDeadline(l.deadline)
-	l.nudge = turns.nudge // last: from here on a Drain can give the tasks a turn
+	// This comes last, because from here on a Drain can give the tasks a turn.
+	l.nudge = turns.nudge
 	l.mu.Unlock()
 	turns.start()
 	<-l.done
 	return l.err
-}
-
-func protect(run func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = &PanicError{fmt.Sprint(p), debug.Stack()}
-		}
-	}()
-	return run()
-}
-
-// A PanicError is a panic in a task. It ends that task's link and no other.
-type PanicError struct {
-	Value string
-	Stack []byte
-}
-
-func (e *PanicError) Error() string { return "panic: " + e.Value }
-
-// Park suspends the calling task until something may have changed: bytes came
-// or left, another task called Wake, or the link began to drain. Callers loop
-// on their own condition. It fails once the link is ending.
-func (l *Link) Park() error {
-	if l.err == nil {
-		l.current.yield(struct{}{})
-	}
-	return l.err
-}
-
-// ParkUntil is Park that returns at t at the latest.
-func (l *Link) ParkUntil(t time.Time) error {
-	alarm := time.AfterFunc(time.Until(t), l.askForTurn)
-	defer alarm.Stop()
-	return l.Park()
-}
-
-// Wake gives the link's other tasks a turn before it next waits.
-func (l *Link) Wake() { l.woken = true }
-
-// Yield lets other links run, if this one has been working for a millisecond. Otherwise it costs
-// one reading of the clock, so a long loop can call it on every pass. The link's other tasks may
-// run meanwhile. It fails once the link is ending.
-func (l *Link) Yield() error {
-	if l.running && l.hasHadItsTurn() {
-		l.putOff = true
-		for l.putOff && l.err == nil {
-			l.current.yield(struct{}{})
-		}
-	}
-	return l.err
-}
-
-// hasHadItsTurn counts from its first call in a turn, so a turn with one message reads no clock.
-func (l *Link) hasHadItsTurn() bool {
-	if l.busyFrom.IsZero() {
-		l.busyFrom = time.Now()
-		return false
-	}
-	return time.Since(l.busyFrom) >= workPerTurn
-}
-
-// Offload runs work on a goroutine of its own, so that other links are not kept
-// waiting for it. The link's other tasks go on, so work must not share state with them.
-// Only so much work runs at once, so it may have to wait its turn.
-func (l *Link) Offload(work func()) { l.offload(statementGate(), work) }
-
-// OffloadLogin is Offload for the cryptography of a login. It may be called before Run too.
-func (l *Link) OffloadLogin(work func()) {
-	if l.running {
-		l.offload(loginGate(), work)
-		return
-	}
-	leave := loginGate().enter()
-	defer leave()
-	work()
-}
-
-func (l *Link) offload(g gate, work func()) {
-	var finished atomic.Bool
-	var failure error
-	go func() {
-		leave := g.enter()
-		failure = protect(func() error { work(); return nil })
-		leave()
-		l.signal(&finished)
-	}()
-	for !finished.Load() {
-		l.current.yield(struct{}{})
-	}
-	if p, ok := errors.AsType[*PanicError](failure); ok {
-		panic(p.Value + "\n" + string(p.Stack))
-	}
-}
-
-// flush sends what it can on both legs, and reports whether nothing is left.
-func (l *Link) flush() bool {
-	clear := true
-	for _, c := range [...]*Conn{l.Client, l.Server} {
-		switch {
-		case c == nil:
-		case !c.send():
-			clear = false
-		case c.stalled:
-			c.stalled, l.woken = false, true
-		}
-	}
-	return clear
-}
-
-// A progress is what a link needs from its driver after a turn.
-type progress uint8
-
-const (
-	waiting  progress = iota // a turn when a socket is ready, or on a nudge
-	runnable                 // another turn soon
-	finished                 // release, and no more turns
-)
-
-// beginTurn runs every task until none can go on. What they write stays queued,
-// unless a buffer fills, so that a driver can send for many links at once.
-func (l *Link) beginTurn() {
-	l.busyFrom, l.putOff = time.Time{}, false
-	l.Client.hasRead, l.Server.hasRead = false, false
-	l.cutOff = l.aborted.Load() || l.expired.Load()
-	if l.cutOff && l.err == nil {
-		l.err = os.ErrDeadlineExceeded
-		if l.aborted.Load() {
-			l.err = ErrAborted
-		}
-	}
-	l.resumeTasks()
-}
-
-func (l *Link) resumeTasks() {
-	l.woken = true
-	for l.woken {
-		l.woken, l.alive = false, 0
-		for _, t := range l.tasks {
-			if t.over {
-				continue
-			}
-			l.current = t
-			_, parked := t.resume()
-			if parked {
-				l.alive++
-			} else {
-				t.over, l.woken = true, true
-			}
-		}
-	}
-}
-
-// endTurn sends what is still queued, and runs the tasks that were waiting for that.
-func (l *Link) endTurn() progress {
-	flushed := l.flush()
-	for l.woken {
-		l.resumeTasks()
-		flushed = l.flush()
-	}
-	switch {
-	case l.alive > 0 && l.putOff:
-		return runnable
-	case l.alive > 0:
-		return waiting
-	case flushed || l.cutOff:
-		return finished
-	case l.tasks != nil:
-		l.tasks = nil
-		l.SetDeadline(time.Now().Add(linger))
-	}
-	return waiting
-}
-
-// release closes the legs of a finished link, and lets Run return.
-func (l *Link) release() {
-	l.SetDeadline(time.Time{})
-	l.mu.Lock()
-	l.nudge = nil
-	l.mu.Unlock()
-	l.Client.sock.close()
-	l.Server.sock.close()
-	l.memory.Close()
-	close(l.done)
 }

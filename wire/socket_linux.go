@@ -15,10 +15,14 @@ type fdSocket struct {
 	fd     int
 	member *member
 
-	ready  bool // bytes may be waiting
-	hungUp bool // the end follows them, with no edge of its own
-	full   bool // the loop is watching for room to write
-	jammed bool // and has seen none yet
+	// ready is set while bytes may be waiting.
+	ready bool
+	// hungUp is set once the peer has closed. No further event will announce the end behind those bytes.
+	hungUp bool
+	// full is set from a short write until epoll reports room.
+	full bool
+	// watchesRoom is set while the socket is registered for EPOLLOUT.
+	watchesRoom bool
 }
 
 // duplicate returns a descriptor of our own for conn's socket.
@@ -40,7 +44,7 @@ func duplicate(conn net.Conn) (int, error) {
 func (s *fdSocket) notice(events uint32) {
 	s.hungUp = s.hungUp || events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0
 	s.ready = s.ready || s.hungUp || events&unix.EPOLLIN != 0
-	s.jammed = s.jammed && events&(unix.EPOLLOUT|unix.EPOLLHUP|unix.EPOLLERR) == 0
+	s.full = s.full && events&(unix.EPOLLOUT|unix.EPOLLHUP|unix.EPOLLERR) == 0
 }
 
 func (s *fdSocket) readable() bool { return s.ready }
@@ -74,7 +78,7 @@ func (s *fdSocket) read(p []byte) (int, error) {
 }
 
 func (s *fdSocket) write(p []byte) (int, error) {
-	if s.jammed {
+	if s.full {
 		return 0, errWouldBlock
 	}
 	n, errno := s.transfer(unix.SYS_SENDTO, p, unix.MSG_NOSIGNAL)
@@ -82,18 +86,18 @@ func (s *fdSocket) write(p []byte) (int, error) {
 		return 0, errno
 	}
 	n = max(n, 0)
-	s.jammed = n < len(p)
-	if s.jammed != s.full {
+	s.full = n < len(p)
+	if s.full != s.watchesRoom {
 		var room uint32
-		s.full = s.jammed
-		if s.full {
+		s.watchesRoom = s.full
+		if s.watchesRoom {
 			room = unix.EPOLLOUT
 		}
 		if err := s.member.loop.watch(unix.EPOLL_CTL_MOD, s.fd, room); err != nil {
 			return n, err
 		}
 	}
-	if s.jammed {
+	if s.full {
 		return n, errWouldBlock
 	}
 	return n, nil

@@ -85,7 +85,7 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 }
 
 func (t *tlsLayer) Write(p []byte) (int, error) {
-	if t.leg.tls == nil { // the handshake, which may block
+	if t.leg.tls == nil { // The handshake comes before Run, and may block.
 		return t.leg.sock.write(p)
 	}
 	push(&t.sealed, p)
