@@ -53,7 +53,7 @@ type Arguments struct {
 	long     map[int][]byte
 	longSize int
 
-	// Of the execution in hand, and in its memory:
+	// The rest describes the execution in hand, and points into its command.
 	bulk, named bool
 	flags       byte
 	nulls, data []byte
@@ -237,7 +237,7 @@ func (r *Relay) ExecuteWith(s *Statement, a *Arguments, set int, params []int) {
 	r.running = s
 }
 
-// appendHead always sends the types: the statement may not be the one that they were first sent to.
+// appendHead always sends the types, because the client may have sent them to another variant of the statement.
 func (a *Arguments) appendHead(p []byte, id uint32, types []paramType, nulls []byte) []byte {
 	if a.bulk {
 		p = append(binary.LittleEndian.AppendUint32(append(p, ComBulkExecute), id), bulkSendsTypes, 0)

@@ -38,7 +38,7 @@ type exchange struct {
 	*Relay
 	who      Identity
 	password bool // the client's last answer held a secret
-	switched bool
+	switched bool // the server has asked for another plugin
 }
 
 func (r *Relay) authenticate(who Identity) error {
@@ -90,7 +90,7 @@ func (x *exchange) step(message []byte) error {
 		x.who.plugin, x.switched = string(d.terminated()), true
 		x.nonce = bytes.TrimSuffix(d.rest, []byte{0})
 		if x.who.plugin == mysql.AUTH_SHA256_PASSWORD {
-			// Unlike its successor, this plugin does not trust a Unix socket.
+			// Unlike caching_sha2_password, this plugin does not trust a Unix socket.
 			return x.bridge(message, sha256KeyRequest, x.client.TLS() != nil, x.options.ServerTLS != nil)
 		}
 	case caching && bytes.Equal(message, []byte{authMore, fastAuthDone}):
@@ -129,7 +129,8 @@ func (x *exchange) bridge(prompt []byte, keyRequest byte, clientSecure, serverSe
 	asksForKey := bytes.Equal(answer, []byte{clientRequest})
 	switch {
 	case asksForKey && !serverSecure:
-		x.server.write([]byte{keyRequest}, nil) // the server's own key comes back, and the password stays sealed
+		// The server answers with its own key, so the password crosses the proxy sealed.
+		x.server.write([]byte{keyRequest}, nil)
 		return nil
 	case asksForKey:
 		answer, err = x.unseal()
@@ -191,7 +192,7 @@ func (x *exchange) seal(password []byte, keyRequest byte) ([]byte, error) {
 	}
 	var parsed any
 	if block, _ := pem.Decode(bytes.TrimPrefix(message, []byte{authMore})); block != nil {
-		parsed, _ = x509.ParsePKIXPublicKey(block.Bytes) // nil on failure
+		parsed, _ = x509.ParsePKIXPublicKey(block.Bytes) // A failure leaves nil, which the next line catches.
 	}
 	key, ok := parsed.(*rsa.PublicKey)
 	if !ok || len(x.nonce) == 0 {

@@ -55,7 +55,7 @@ func (w *walk) columns(lead []byte) (uint64, error) {
 	return n, w.endDefinitions(n)
 }
 
-// definitions moves those of n columns or parameters. Unless kept is nil, it is left with them.
+// definitions moves the definitions of n columns or parameters, and also stores them in kept unless that is nil.
 func (w *walk) definitions(n uint64, kept *[][]byte) error {
 	if kept != nil {
 		*kept = nil

@@ -51,7 +51,7 @@ type Outcome struct {
 type walk struct {
 	*Relay
 	Outcome
-	held *Reply // nil: to the client
+	held *Reply // nil if the messages go to the client
 	// size is what the held messages take, and limit what they may.
 	size, limit int
 
@@ -74,7 +74,7 @@ func (r *Relay) Forward(shape Shape) (Outcome, error) {
 }
 
 // ForwardOK streams the reply to a statement if it starts with an OK, and otherwise leaves it for Hold.
-// It hides so many of the warnings, and returns the counts that the client got.
+// It lowers the count of warnings by hide, and returns the counts that the client got.
 func (r *Relay) ForwardOK(hide int) (counts OK, streamed bool, err error) {
 	lead, size, err := r.server.lead()
 	if err != nil || size == 0 || lead[0] != mysql.OK_HEADER {
@@ -143,6 +143,7 @@ func (w *walk) reply(shape Shape) error {
 	return nil
 }
 
+// move sends the server's next message to the client, or holds it.
 func (w *walk) move() error {
 	if w.held == nil {
 		_, err := w.server.pass(&w.client)
@@ -171,7 +172,8 @@ func (w *walk) emit(message []byte) {
 		w.client.write(message, nil)
 		return
 	}
-	w.size += len(message) + 32 // and its slice header
+	const overhead = 32 // Each message costs a slice header, and some rounding.
+	w.size += len(message) + overhead
 	w.held.messages = append(w.held.messages, message)
 }
 
@@ -200,7 +202,7 @@ func (r *Relay) statusAt(lead []byte) int {
 	return len(lead) - len(d.rest)
 }
 
-// isOldEOF goes by size too: servers answer some commands with an old EOF whatever was agreed.
+// isOldEOF goes by size too, because servers answer some commands with the old five-byte EOF even under DEPRECATE_EOF.
 func (r *Relay) isOldEOF(lead []byte) bool {
 	return lead[0] == mysql.EOF_HEADER && (!r.has(mysql.CLIENT_DEPRECATE_EOF) || len(lead) < 7)
 }
@@ -250,7 +252,7 @@ func (w *walk) resultSet(lead []byte) (more bool, err error) {
 		return false, err
 	}
 	if !w.has(mysql.CLIENT_DEPRECATE_EOF) && opensCursor(w.status) {
-		return false, nil // the rows wait for COM_STMT_FETCH
+		return false, nil // The rows come only with COM_STMT_FETCH.
 	}
 	if w.held != nil {
 		w.held.rowsAt, w.held.columns = len(w.held.messages), int(columns)

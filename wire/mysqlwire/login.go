@@ -20,19 +20,19 @@ type Options struct {
 	ClientSocket, ServerSocket bool
 	// MaxPacket bounds each message of the login.
 	MaxPacket int
-	// Admit has the last word on a login that the server has granted, with or without a password.
+	// Admit can still deny a login that the server has granted. password says whether the client gave one.
 	Admit func(who Identity, password bool) *Error
 }
 
-// A Denial is a login that the proxy itself refused. The client has been told.
+// A Denial is a login that the proxy itself denied. The client has been told.
 type Denial struct{ Reason *Error }
 
 func (d *Denial) Error() string { return d.Reason.Message }
 
-// ErrRefused is a login that the server refused. The client has been told.
+// ErrRefused is a login that the server denied. The client has been told.
 var ErrRefused = errors.New("the server refused the login")
 
-// TurnAway answers a client that has not been greeted. It has agreed to no SQLSTATE yet.
+// TurnAway answers a client that has not been greeted. An error before the handshake has no SQLSTATE.
 func TurnAway(link *wire.Link, e *Error) {
 	client := leg{Conn: link.Client}
 	client.write(binary.LittleEndian.AppendUint16([]byte{mysql.ERR_HEADER}, e.Code), []byte(e.Message))
@@ -44,8 +44,8 @@ func (r *Relay) deny(code uint16, state, format string, args ...any) error {
 	return &Denial{e}
 }
 
-// blame tells the client, if the server's leg has failed, and returns err.
-func (r *Relay) blame(err error) error {
+// reportServerFailure tells the client, if the server's leg has failed, and returns err.
+func (r *Relay) reportServerFailure(err error) error {
 	if wire.Blames(err, wire.Server) {
 		r.Fail(&Error{mysql.ER_NET_READ_ERROR, "08S01", "fenceproxy: cannot log in to the " + err.Error()})
 	}
@@ -86,11 +86,11 @@ func (r *Relay) Login(options Options) error {
 	if options.ServerTLS != nil {
 		r.server.write(response[:responseHead], nil)
 		if err := r.server.StartTLS(options.ServerTLS); err != nil {
-			return r.blame(err)
+			return r.reportServerFailure(err)
 		}
 	}
 	r.server.write(response, nil)
-	return r.blame(r.authenticate(who))
+	return r.reportServerFailure(r.authenticate(who))
 }
 
 func (r *Relay) greet() (*greeting, error) {
@@ -98,7 +98,7 @@ func (r *Relay) greet() (*greeting, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(payload) > 0 && payload[0] == mysql.ERR_HEADER { // too many connections, or a blocked host
+	if len(payload) > 0 && payload[0] == mysql.ERR_HEADER { // The server has too many connections, or has blocked this host.
 		r.client.write(payload, nil)
 		return nil, ErrRefused
 	}

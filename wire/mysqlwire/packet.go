@@ -120,23 +120,30 @@ func (l *leg) write(head, body []byte) {
 	}
 }
 
+// renumber changes a buffered packet's sequence number from this leg's to the other's.
+func (l *leg) renumber(packet []byte, to *leg) {
+	l.seq = packet[3] + 1
+	packet[3] = to.seq
+	to.seq++
+}
+
 // pass streams one message to the other leg, and returns the size of its first packet.
 func (l *leg) pass(to *leg) (first int, err error) {
 	p := l.Buffered()
 	if len(p) >= headerSize && len(p) >= headerSize+payloadSize(p) {
 		first = payloadSize(p)
-		l.seq, p[3] = p[3]+1, to.seq
-		to.seq++
+		l.renumber(p, to)
 		_, err = to.Write(p[:headerSize+first])
 		l.Discard(headerSize + first)
 		return first, err
 	}
 	to.torn = true
-	for size := maxPayload; size == maxPayload; first = max(first, size) {
+	for size := maxPayload; size == maxPayload; {
 		size, err = l.open()
 		if err != nil {
 			return 0, err
 		}
+		first = max(first, size) // No later packet is longer than the first.
 		to.writeHeader(size)
 		err = l.CopyN(to.Conn, size)
 		if err != nil {
@@ -156,67 +163,10 @@ func (l *leg) passRows(to *leg) error {
 		if size == 0 || headerSize+size > len(packet) || packet[headerSize] == mysql.EOF_HEADER || packet[headerSize] == mysql.ERR_HEADER {
 			break
 		}
-		l.seq, packet[3] = packet[3]+1, to.seq
-		to.seq++
+		l.renumber(packet, to)
 		n += headerSize + size
 	}
 	_, err := to.Write(p[:n])
 	l.Discard(n)
 	return err
-}
-
-// A decoder takes fields from the front of a payload. Once it runs short, it gives zeros and stays bad.
-type decoder struct {
-	rest []byte
-	bad  bool
-}
-
-func (d *decoder) bytes(n uint64) []byte {
-	if n > uint64(len(d.rest)) {
-		d.rest, d.bad = nil, true
-		return nil
-	}
-	field := d.rest[:n:n]
-	d.rest = d.rest[n:]
-	return field
-}
-
-// fixed reads a little-endian integer of n bytes.
-func (d *decoder) fixed(n uint64) (value uint64) {
-	for i, c := range d.bytes(n) {
-		value |= uint64(c) << (8 * i)
-	}
-	return value
-}
-
-// length reads a length-encoded integer.
-func (d *decoder) length() uint64 {
-	first := d.fixed(1)
-	switch first {
-	case 0xfc:
-		return d.fixed(2)
-	case 0xfd:
-		return d.fixed(3)
-	case 0xfe:
-		return d.fixed(8)
-	case 0xfb, 0xff:
-		d.rest, d.bad = nil, true
-		return 0
-	default:
-		return first
-	}
-}
-
-// counted reads a length-encoded string.
-func (d *decoder) counted() []byte { return d.bytes(d.length()) }
-
-// terminated reads up to a NUL, or to the end.
-func (d *decoder) terminated() []byte {
-	n := 0
-	for n < len(d.rest) && d.rest[n] != 0 {
-		n++
-	}
-	field := d.bytes(uint64(n))
-	d.bytes(uint64(min(1, len(d.rest))))
-	return field
 }

@@ -30,7 +30,7 @@ type Relay struct {
 	nonce          []byte
 	status         uint16
 	statusKnown    bool
-	running        *Statement // what the command under way executes, if that is one of the proxy's
+	running        *Statement // the statement being executed, if the proxy prepared it
 	hangup         hangup
 	told           Counts
 }
@@ -65,7 +65,7 @@ func (r *Relay) QueryHead() []byte {
 
 var queryHead = []byte{mysql.COM_QUERY, 0, 1} // no attributes, in one set
 
-// Fail answers the client with an error, unless it is in the middle of a message.
+// Fail answers the client with an error, unless a message to the client is half sent.
 func (r *Relay) Fail(e *Error) {
 	r.told = failedCounts
 	if !r.client.torn {

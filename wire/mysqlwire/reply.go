@@ -52,9 +52,13 @@ func (r *Relay) parseOK(message []byte) (OK, bool) {
 		ok.Warnings, ok.Status = uint16(d.fixed(2)), uint16(d.fixed(2))
 		return ok, !d.bad
 	}
-	ok.Affected, ok.InsertID, ok.Status, ok.Warnings = d.length(), d.length(), uint16(d.fixed(2)), uint16(d.fixed(2))
+	ok.Affected = d.length()
+	ok.InsertID = d.length()
+	ok.Status = uint16(d.fixed(2))
+	ok.Warnings = uint16(d.fixed(2))
 	if len(d.rest) > 0 {
-		ok.Info, ok.changes = string(d.counted()), d.rest
+		ok.Info = string(d.counted())
+		ok.changes = d.rest
 	}
 	return ok, !d.bad
 }
@@ -72,7 +76,8 @@ func (ok *OK) HideWarnings(n int) {
 }
 
 func (ok *OK) encode() []byte {
-	le, p := binary.LittleEndian, []byte{ok.header}
+	le := binary.LittleEndian
+	p := []byte{ok.header}
 	if ok.oldEOF {
 		return le.AppendUint16(le.AppendUint16(p, ok.Warnings), ok.Status)
 	}
@@ -99,7 +104,7 @@ type Reply struct {
 	// Shortage is set if it was the link's budget that had no room for them, and not the limit.
 	Shortage error
 
-	messages        [][]byte // all before that end
+	messages        [][]byte // those before the last OK or error
 	rowsAt, columns int      // of the last result set
 	definitions     [][]byte // of a prepared statement's columns
 	hasOK           bool

@@ -22,7 +22,7 @@ const (
 	scramPlusName = "SCRAM-SHA-256-PLUS"
 )
 
-// ErrLoginFailed means that the server refused the login, and that the client has its error.
+// ErrLoginFailed means that the server denied the login, and that the client has its error.
 var ErrLoginFailed = errors.New("the server refused the login")
 
 // LoginOptions is what Login needs to know of the listener.
@@ -105,7 +105,7 @@ func (r *Relay) relayAnswers() error {
 		}
 		h, err := peekHeader(r.client)
 		if err != nil || h.Type != password {
-			return err // an eager client's first query waits for the login
+			return err // A query that the client sends early stays unread until the login is over.
 		}
 		_, message, err := readLoginMessage(r.client)
 		if err != nil {
@@ -162,6 +162,7 @@ func (r *Relay) offer(message []byte, config *tls.Config) ([]byte, error) {
 	case bytes.Equal(config.Certificates[0].Certificate[0], upstream.PeerCertificates[0].Raw):
 		return message, nil
 	}
-	// The client's binding would fail, and so would its word that none was offered.
+	// The client would bind to the proxy's certificate, which the server does not know. If the offer were
+	// removed, the client would say that it could have bound, and the server would take that for a downgrade.
 	return nil, r.loginOnBehalf()
 }

@@ -159,7 +159,8 @@ func decodeRow(body []byte) ([]string, error) {
 		if size > len(body)-4 {
 			return nil, violation("a value runs past its row")
 		}
-		row, body = append(row, string(body[4:4+size])), body[4+size:]
+		row = append(row, string(body[4:4+size]))
+		body = body[4+size:]
 	}
 	return row, nil
 }

@@ -33,7 +33,7 @@ func (r *Relay) loginOnBehalf() error {
 	if err != nil {
 		return err
 	}
-	// The server takes the name from the startup packet, and a password that SASLprep refuses as it is.
+	// The server takes the name from the startup packet. It uses a password as it is if SASLprep fails on it.
 	client, err := scram.SHA256.NewClient("", string(secret), "")
 	if err != nil {
 		client, _ = scram.SHA256.NewClientUnprepped("", string(secret), "")
