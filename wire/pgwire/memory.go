@@ -42,6 +42,8 @@ type loan struct {
 	taken bool
 	// until is how many expectations must have left the queue, since their watchers hold charged texts.
 	until uint64
+	// notice is the charge for the error or notice that is being relayed.
+	notice int
 }
 
 // Take consumes the next message, and returns its body for the caller to keep.
@@ -108,7 +110,7 @@ func (r *Relay) EndMessage(kept int) {
 
 // repay releases the link's charges if nothing needs them any more.
 func (r *Relay) repay() {
-	if !r.loan.inHand && r.owed.popped >= r.loan.until {
+	if !r.loan.inHand && r.loan.notice == 0 && r.owed.popped >= r.loan.until {
 		r.link.Memory().Release()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -185,5 +186,34 @@ func TestHeldResultsStopAtTheBudget(t *testing.T) {
 			}
 			return err
 		}))
+	}
+}
+
+func TestALargeErrorIsCutOnlyIfTheBudgetHasNoRoom(t *testing.T) {
+	withText := func(text string) []byte {
+		return slices.Concat(message(errorResponse, "SERROR\x00C22P02\x00Mbad: "+text+"\x00P8\x00\x00"), message(readyForQuery, "I"))
+	}
+	whole := withText(strings.Repeat("é", 200<<10))
+	for limit, want := range map[int][]byte{4 << 20: whole, 1 << 20: withText("... (cut by fenceproxy: limits.memory)")} {
+		r, client, server := newRig(t).connect(t)
+		memory := budget.New(limit)
+		r.link.SetBudget(memory)
+		feed(client, message(Query, ""))
+		go func() {
+			_, _ = readWhole(server)
+			_, _ = server.Write(whole)
+		}()
+		done := start(t, r, func() error {
+			err := errors.Join(r.forwardNext(nil), r.AwaitAll())
+			if memory.Used() != 0 {
+				t.Errorf("%d bytes are still charged", memory.Used())
+			}
+			return err
+		})
+		received, err := io.ReadAll(client)
+		must(t, errors.Join(err, <-done))
+		if !bytes.Equal(received, want) {
+			t.Errorf("within %d bytes the client got %.99q", limit, received)
+		}
 	}
 }

@@ -1,9 +1,12 @@
 package pgwire
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/jackc/pgproto3/v2"
+
+	"github.com/fenceproxy/fenceproxy/internal/budget"
 )
 
 // notice deals with an ErrorResponse or a NoticeResponse.
@@ -12,7 +15,8 @@ func (r *Relay) notice(h Header) error {
 	if h.Type == noticeResponse && request == nil {
 		return r.pass(h)
 	}
-	message, err := readMessage(r.server, h)
+	message, err := r.readNotice(h)
+	defer r.endNotice()
 	if err != nil {
 		return err
 	}
@@ -48,6 +52,64 @@ func (r *Relay) notice(h Header) error {
 		r.abandon(notice)
 	}
 	return nil
+}
+
+// noticeCopies is how often an error is held at once: as it came, decoded, and encoded again.
+const noticeCopies = 3
+
+// readNotice reads an error or a notice, which can quote a whole statement or parameter. A large one
+// is charged until endNotice. It can neither wait for memory nor be dropped, so with no room it is cut.
+func (r *Relay) readNotice(h Header) ([]byte, error) {
+	if h.Size <= budget.Free {
+		return readMessage(r.server, h)
+	}
+	if r.link.Memory().Grow(noticeCopies*h.Size) != nil {
+		return r.readCutNotice(h)
+	}
+	r.loan.notice = noticeCopies * h.Size
+	return readMessage(r.server, h)
+}
+
+func (r *Relay) endNotice() {
+	r.link.Memory().Return(r.loan.notice)
+	r.loan.notice = 0
+	r.repay()
+}
+
+// readCutNotice keeps every field, and only the start of a long one.
+func (r *Relay) readCutNotice(h Header) ([]byte, error) {
+	const longestField = 4 << 10
+	r.server.Discard(headerSize)
+	var body, field []byte
+	for left := h.Size; left > 0; {
+		p, err := r.server.Peek(1)
+		if err != nil {
+			return nil, err
+		}
+		text, _, ends := bytes.Cut(p[:min(left, len(p))], []byte{0})
+		field = append(field, text[:min(len(text), longestField-len(field))]...)
+		consumed := len(text)
+		if ends {
+			if len(field) == longestField {
+				field = cutField(field)
+			}
+			body = append(append(body, field...), 0)
+			field = field[:0]
+			consumed++
+		}
+		r.server.Discard(consumed)
+		left -= consumed
+	}
+	return append(appendHeader(nil, h.Type, len(body)), body...), nil
+}
+
+// cutField ends a field after a byte below '0', which is no part of a longer character in any client encoding.
+func cutField(field []byte) []byte {
+	end := len(field)
+	for end > 1 && field[end-1] >= '0' { // The first byte is the field's type.
+		end--
+	}
+	return append(field[:end], "... (cut by fenceproxy: limits.memory)"...)
 }
 
 func amend(message []byte, notice *Notice, watcher Watcher) ([]byte, error) {
