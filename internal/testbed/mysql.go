@@ -45,7 +45,7 @@ func (s *Server) mysqlCommand() (*exec.Cmd, error) {
 		"bind-address=127.0.0.1", "port=" + s.port(), "socket=" + s.Socket, "skip-name-resolve",
 		"ssl-cert=" + s.Certs.Cert, "ssl-key=" + s.Certs.Key, "ssl-ca=" + s.Certs.CA,
 		"innodb-flush-log-at-trx-commit=2", "innodb-flush-method=nosync", "innodb-doublewrite=OFF", "innodb-use-native-aio=OFF",
-		"skip-log-bin", "performance-schema=OFF", "character-set-server=utf8mb4",
+		"innodb-stats-persistent=OFF", "skip-log-bin", "performance-schema=OFF", "character-set-server=utf8mb4",
 		"max-connections=300", "max-allowed-packet=256M", "local-infile=ON",
 	}
 	cmd := s.mysqld(slices.Concat(settings, s.mysqlReleaseSettings(), s.opts.Settings))
