@@ -3,7 +3,6 @@ package explain
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/dbconn"
@@ -62,11 +61,7 @@ func (e *mysql) settings() (*mysqlrewrite.Settings, error) {
 	if e.ask == nil {
 		return mysqlrewrite.ParseSettings(guessedSettings)
 	}
-	rows, err := e.ask(mysqlrewrite.SettingsQuery)
-	if err != nil {
-		return nil, err
-	}
-	settings, err := mysqlrewrite.ParseSettings(slices.Concat(rows...))
+	settings, err := mysqlrewrite.ReadSettings(e.ask, "")
 	if err != nil {
 		return nil, err
 	}

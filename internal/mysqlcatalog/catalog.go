@@ -1,9 +1,12 @@
 // Package mysqlcatalog asks a MySQL or MariaDB server about a table, and decodes the answers. The caller runs the queries.
+//
+// It uses SHOW, since information_schema leaves out temporary tables. SHOW CREATE TABLE is the first source: its
+// one row is whole and current. The listings, SHOW FULL COLUMNS and SHOW INDEX, add the login's privileges and
+// serve where the definition is denied. A listing that is killed can come back short with no error.
 package mysqlcatalog
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,20 +15,44 @@ import (
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
-// A Querier runs one query in the session that will run the upsert, under Settings.ForCatalog,
-// and returns its rows as text, with NULL as the empty string. If the server refuses the query
-// for want of a privilege, the error wraps ErrDenied.
+// A Querier runs one query in the session that will run the upsert, and returns its rows as text, with
+// NULL as the empty string. If the login lacks a privilege for the query, the error wraps ErrDenied.
 type Querier func(sql string) ([][]string, error)
 
 // ErrDenied marks a catalog query that the login may not run.
 var ErrDenied = errors.New("access denied")
 
-// maxViewDepth bounds the views that Lookup follows from one name.
-const maxViewDepth = 16
+// ErrCutShort is an answer that lacks rows, although the server gave no error.
+var ErrCutShort = errors.New("the server's answer was cut short")
 
-// Lookup asks the server about a table. It uses SHOW, since information_schema leaves out temporary tables.
-func Lookup(ask Querier, name policy.TableName) (*Table, error) { return lookup(ask, name, 0) }
+// A Manner is how freely a lookup uses the listings.
+type Manner uint8
 
+// The manners.
+const (
+	// Thorough learns the login's privileges on each column.
+	Thorough Manner = iota
+	// InSnapshot is for an open transaction on MySQL 8 and later. There a listing is a consistent read: it shows
+	// the table as of the transaction's snapshot, and takes that snapshot if the app has not done so yet.
+	// A login that can read the definition and every column is asked for none, and is taken to have every privilege.
+	InSnapshot
+)
+
+// Opening returns the queries that a lookup starts with. A caller may send them in one write.
+// They are all that it takes for most tables.
+func Opening(name policy.TableName, manner Manner) []string {
+	if manner == InSnapshot {
+		return []string{showDefinition(name), selectAll(name)}
+	}
+	return []string{showColumns(name), showDefinition(name)}
+}
+
+func showDefinition(name policy.TableName) string { return "SHOW CREATE TABLE " + Qualified(name) }
+func showColumns(name policy.TableName) string    { return "SHOW FULL COLUMNS FROM " + Qualified(name) }
+func showKeys(name policy.TableName) string       { return "SHOW INDEX FROM " + Qualified(name) }
+func selectAll(name policy.TableName) string      { return "SELECT * FROM " + Qualified(name) + " LIMIT 0" }
+
+// Qualified quotes a table's name, with its database if it has one.
 func Qualified(name policy.TableName) string {
 	if name.Schema == "" {
 		return mysqllex.QuoteName(name.Name)
@@ -33,128 +60,173 @@ func Qualified(name policy.TableName) string {
 	return mysqllex.QuoteName(name.Schema) + "." + mysqllex.QuoteName(name.Name)
 }
 
-func lookup(ask Querier, name policy.TableName, depth int) (*Table, error) {
-	t := &Table{Names: []policy.TableName{name}}
-	rows, err := ask("SHOW FULL COLUMNS FROM " + Qualified(name))
-	if err != nil {
-		return nil, err
-	}
-	if err := t.decodeColumns(rows); err != nil {
-		return nil, err
-	}
-	t.Stored = t.Columns
-	rows, err = ask("SHOW CREATE TABLE " + Qualified(name))
+// Lookup asks the server about a table or a view.
+func Lookup(ask Querier, name policy.TableName, manner Manner) (*Table, error) {
+	return questions{ask: ask, manner: manner}.lookup(name)
+}
+
+type questions struct {
+	ask    Querier
+	manner Manner
+	depth  int // counts the views that lead to the table
+}
+
+func (q questions) lookup(name policy.TableName) (*Table, error) {
+	rows, err := q.ask(showDefinition(name))
 	switch {
 	case errors.Is(err, ErrDenied):
-		err = t.guessDefinition(ask)
+		return q.withoutDefinition(name)
 	case err != nil:
-	case len(rows) != 1 || len(rows[0]) < 2:
-		err = errors.New("SHOW CREATE TABLE gave no definition")
-	case len(rows[0]) > 2: // a view's has its character set and collation too
-		t.View = true
-		return t, t.followView(ask, rows[0][1], depth)
-	default:
-		t.decodeDefinition(rows[0][1])
-		t.Stored = t.Columns
-	}
-	if err != nil || t.Sealed {
-		return t, err
-	}
-	if rows, err = ask("SHOW INDEX FROM " + Qualified(name)); err != nil && !errors.Is(err, ErrDenied) {
 		return nil, err
+	case len(rows) != 1 || len(rows[0]) < 2:
+		return nil, ErrCutShort
+	case len(rows[0]) > 2: // a view's definition comes with a character set and a collation
+		return q.view(name, rows[0][1])
 	}
-	return t, t.decodeKeys(rows)
+	t := &Table{Names: []policy.TableName{name}}
+	t.decodeDefinition(rows[0][1])
+	if q.manner == InSnapshot {
+		readable, err := q.readsAll(name)
+		if readable || err != nil {
+			return t, err
+		}
+	}
+	return t, q.addListings(t)
 }
 
-func (t *Table) decodeColumns(rows [][]string) error {
-	for _, row := range rows {
-		if len(row) < 8 {
-			return errors.New("SHOW FULL COLUMNS gave a short row")
-		}
-		extra := strings.ToLower(row[6])
-		c := Column{
-			Name: row[0], StoredName: row[0], Class: classOf(row[1]), Collation: row[2], Nullable: row[3] == "YES",
-			Blob:      strings.Contains(row[1], "text") || strings.Contains(row[1], "blob"),
-			Auto:      strings.Contains(extra, "auto_increment"),
-			Generated: strings.Contains(extra, " generated") || strings.Contains(extra, "row "),
-			Invisible: strings.Contains(extra, "invisible"),
-			OnUpdate:  strings.Contains(extra, "on update"),
-			Readable:  row[7] == "" || strings.Contains(row[7], "select"),
-			Writable:  row[7] == "" || strings.Contains(row[7], "update"),
-		}
-		if strings.ContainsFunc(c.Collation, func(r rune) bool { return r >= 0x80 || !mysqllex.IsWordByte(byte(r)) }) {
-			return fmt.Errorf("the server reports the collation %q", c.Collation)
-		}
-		if row[5] != "" {
-			c.Default = string(mysqllex.AppendString(nil, row[5]))
-		}
-		t.Columns = append(t.Columns, c)
+// readsAll reports whether the login may read every column.
+func (q questions) readsAll(name policy.TableName) (bool, error) {
+	_, err := q.ask(selectAll(name))
+	if errors.Is(err, ErrDenied) {
+		return false, nil
 	}
-	if len(t.Columns) == 0 {
-		return fmt.Errorf("%w: SHOW FULL COLUMNS gave no column", ErrDenied)
-	}
-	return nil
+	return err == nil, err
 }
 
-func classOf(sqlType string) Class {
-	name, _, _ := strings.Cut(strings.ReplaceAll(strings.ToLower(sqlType), "(", " "), " ")
-	switch name {
-	case "tinyint", "smallint", "mediumint", "int", "bigint":
-		return ClassInteger
-	case "decimal":
-		return ClassDecimal
-	case "char", "varchar", "tinytext", "text", "mediumtext", "longtext":
-		return ClassText
-	case "binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob":
-		return ClassBinary
-	case "date", "datetime", "timestamp":
-		return ClassTime
-	}
-	return ClassOther
-}
-
-func (t *Table) decodeKeys(rows [][]string) error {
-	for _, row := range rows {
-		if len(row) < 8 {
-			return errors.New("SHOW INDEX gave a short row")
-		}
-		if row[1] != "0" {
-			continue
-		}
-		if len(t.Keys) == 0 || t.Keys[len(t.Keys)-1].Name != row[2] {
-			t.Keys = append(t.Keys, Key{Name: row[2]})
-		}
-		k := &t.Keys[len(t.Keys)-1]
-		prefix, _ := strconv.Atoi(row[7]) // NULL for a whole column
-		part := KeyPart{Prefix: prefix}
-		if c := t.column(row[4]); c != nil {
-			part.Column = c.Name
-		}
-		k.Parts = append(k.Parts, part)
-	}
-	return nil
-}
-
-// guessDefinition serves a login that may not see the definition: one with column grants, or without SHOW VIEW.
-func (t *Table) guessDefinition(ask Querier) error {
+// addListings adds what SHOW FULL COLUMNS says to a table that has been read from its definition.
+func (q questions) addListings(t *Table) error {
 	name := t.Names[0]
-	rows, err := ask("SELECT TABLE_TYPE, ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = " +
-		string(mysqllex.AppendString(nil, name.Schema)) + " AND TABLE_NAME = " + string(mysqllex.AppendString(nil, name.Name)))
+	rows, err := q.ask(showColumns(name))
 	if err != nil {
 		return err
 	}
-	if t.Sealed = len(rows) != 1 || len(rows[0]) < 2 || rows[0][0] == "VIEW"; t.Sealed {
-		t.View = true
+	var listed Table
+	err = listed.decodeColumns(rows)
+	if err != nil {
+		return err
+	}
+	if len(listed.Columns) < len(t.Columns) {
+		// The listing leaves out the columns on which the login has no privilege, or it was killed.
+		err = q.confirm(showColumns(name), rows)
+		if err != nil {
+			return err
+		}
+	}
+	t.overlay(listed.Columns)
+	if len(t.Keys) > 0 || q.manner == InSnapshot {
 		return nil
 	}
-	t.Transactional = rollsBack(rows[0][1])
-	_, err = ask("SELECT * FROM " + Qualified(name) + " LIMIT 0")
-	if t.Partial = errors.Is(err, ErrDenied); t.Partial {
-		return nil
+	return q.listKeys(t)
+}
+
+// confirm asks for a listing again, since nothing else can tell whether it was whole.
+func (q questions) confirm(sql string, first [][]string) error {
+	second, err := q.ask(sql)
+	if err == nil && len(second) != len(first) {
+		return ErrCutShort
 	}
 	return err
 }
 
+func (q questions) listTwice(sql string) ([][]string, error) {
+	rows, err := q.ask(sql)
+	if err != nil {
+		return nil, err
+	}
+	return rows, q.confirm(sql, rows)
+}
+
+// listColumns starts a table for which the listing is the only source of columns.
+func (q questions) listColumns(name policy.TableName) (*Table, error) {
+	rows, err := q.listTwice(showColumns(name))
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{Names: []policy.TableName{name}, FromSnapshot: q.manner == InSnapshot}
+	err = t.decodeColumns(rows)
+	t.Stored = t.Columns
+	return t, err
+}
+
+func (q questions) listKeys(t *Table) error {
+	rows, err := q.listTwice(showKeys(t.Names[0]))
+	if errors.Is(err, ErrDenied) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return t.decodeKeys(rows)
+}
+
+func (q questions) view(name policy.TableName, definition string) (*Table, error) {
+	t, err := q.listColumns(name)
+	if err != nil {
+		return nil, err
+	}
+	t.View = true
+	return t, t.followView(q, definition)
+}
+
+// withoutDefinition serves a login that may not see the definition: one with column grants, or without SHOW VIEW.
+func (q questions) withoutDefinition(name policy.TableName) (*Table, error) {
+	t, err := q.listColumns(name)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := q.listTwice("SELECT TABLE_TYPE, ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = " +
+		string(mysqllex.AppendString(nil, name.Schema)) + " AND TABLE_NAME = " + string(mysqllex.AppendString(nil, name.Name)))
+	if err != nil {
+		return nil, err
+	}
+	if len(rows) != 1 || len(rows[0]) < 2 || rows[0][0] == "VIEW" {
+		t.View, t.Sealed = true, true
+		return t, nil
+	}
+	t.Transactional = rollsBack(rows[0][1])
+	readable, err := q.readsAll(name)
+	if err != nil {
+		return nil, err
+	}
+	t.Partial = !readable
+	return t, q.listKeys(t)
+}
+
 func rollsBack(engine string) bool {
 	return slices.Contains([]string{"innodb", "rocksdb", "tokudb"}, strings.ToLower(engine))
+}
+
+// DDLCounts asks how many statements that define a table the session has run, those inside routines too.
+// The answer changes when the session may have got a temporary table or changed a stored one.
+const DDLCounts = "SHOW SESSION STATUS WHERE Variable_name IN ('Com_alter_table', 'Com_create_index', 'Com_create_table'," +
+	" 'Com_create_temporary_table', 'Com_create_view', 'Com_drop_db', 'Com_drop_index', 'Com_drop_table'," +
+	" 'Com_drop_temporary_table', 'Com_drop_view', 'Com_rename_table')"
+
+// SumDDLCounts adds up the rows of DDLCounts. It reports false if some are missing or cannot be read.
+func SumDDLCounts(rows [][]string, d mysqllex.Dialect) (sum uint64, whole bool) {
+	for _, row := range rows {
+		if len(row) != 2 {
+			return 0, false
+		}
+		count, err := strconv.ParseUint(row[1], 10, 64)
+		if err != nil {
+			return 0, false
+		}
+		sum += count
+	}
+	// Only MariaDB counts the statements on temporary tables apart.
+	if d.MariaDB {
+		return sum, len(rows) == 11
+	}
+	return sum, len(rows) == 9
 }

@@ -1,148 +1,182 @@
 package mysqlcatalog
 
 import (
-	"errors"
+	"bytes"
 	"math"
-	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
-	"github.com/fenceproxy/fenceproxy/policy"
 )
 
 // printed is the dialect of what SHOW CREATE prints. Every executable comment in it is code.
 var printed = mysqllex.Dialect{Version: math.MaxInt}
 
-// decodeDefinition takes from CREATE TABLE what SHOW COLUMNS leaves out.
+// decodeDefinition reads CREATE TABLE as the server prints it. It takes the login to have every privilege.
 func (t *Table) decodeDefinition(sql string) {
 	var c mysqllex.Cursor
-	for c.Open(printed, []byte(sql), 0, 0); !c.Over() && !c.TakePunct('('); {
+	c.Open(printed, []byte(sql), 0, 0)
+	t.Definition = sql
+	c.Take("create")
+	t.Temporary = c.Is("temporary")
+	for !c.Over() && !c.TakePunct('(') {
 		c.Next()
 	}
 	for more := true; more; more = c.TakePunct(',') {
-		if c.IsAny("primary", "unique", "key", "fulltext", "spatial", "vector", "constraint", "check") ||
-			c.Is("period") && c.Ahead().Is("for") || !c.Tok.IsName() {
-			c.Expr(new(mysqllex.Expr))
-			continue
+		switch {
+		case c.IsAny("primary", "unique"):
+			t.decodeKey(&c)
+		case c.IsAny("key", "fulltext", "spatial", "vector", "constraint", "check"), c.Is("period") && c.Ahead().Is("for"):
+		case c.Tok.IsName():
+			t.Columns = append(t.Columns, decodeColumn(&c))
 		}
-		name := string(mysqllex.Unquote(c.Src, c.Tok))
-		if t.column(name) == nil { // the login has no privilege on it
-			t.Columns = append(t.Columns, Column{Name: name, StoredName: name, Nullable: true})
-		}
-		c.Next()
-		t.column(name).decodeAttributes(&c)
+		c.Expr(new(mysqllex.Expr)) // the rest of the item
 	}
-	if c.SkipTo("engine"); c.Take("engine") && c.TakePunct('=') {
-		t.Transactional = rollsBack(string(mysqllex.Unquote(c.Src, c.Tok)))
-	}
+	c.TakePunct(')')
+	t.decodeOptions(&c)
+	t.Stored = t.Columns
 }
 
-func (col *Column) decodeAttributes(c *mysqllex.Cursor) {
-	for !c.Over() && c.Tok.Punct != ',' && c.Tok.Punct != ')' {
+// takeName returns the name that the cursor is on, and steps over it.
+func takeName(c *mysqllex.Cursor) string {
+	name := string(mysqllex.Unquote(c.Src, c.Tok))
+	if !c.Tok.IsName() {
+		return ""
+	}
+	c.Next()
+	return name
+}
+
+// takeWord is takeName for a name that goes into SQL with no quotes.
+func takeWord(c *mysqllex.Cursor) string {
+	c.TakePunct('=')
+	word := takeName(c)
+	if !isPlainWord(word) {
+		return ""
+	}
+	return word
+}
+
+func atItemEnd(c *mysqllex.Cursor) bool { return c.Over() || c.Tok.Punct == ',' || c.Tok.Punct == ')' }
+
+func decodeColumn(c *mysqllex.Cursor) Column {
+	name := takeName(c)
+	sqlType := strings.ToLower(takeName(c))
+	col := Column{Name: name, StoredName: name, Class: classOf(sqlType), Blob: isBlob(sqlType), Nullable: true, Readable: true, Writable: true}
+	if col.Class == ClassText || sqlType == "enum" || sqlType == "set" {
+		col.Charset = tablesCharset
+	}
+	for !atItemEnd(c) {
 		switch {
+		case c.Take("character"):
+			c.Take("set")
+			col.Charset = takeWord(c)
+		case c.Take("collate"):
+			col.Collation = takeWord(c)
+			col.Charset, _, _ = strings.Cut(col.Collation, "_")
+		case c.Take("not"):
+			col.Nullable = col.Nullable && !c.Is("null")
 		case c.Take("default"):
-			var value mysqllex.Expr
-			c.Expr(&value, "on", "comment", "check", "invisible", "auto_increment", "with", "without", "column_format", "storage")
-			switch text := c.Src[value.Start:value.End]; {
-			case value.Kind == mysqllex.ExprNull:
-				col.Default = ""
-			case value.Kind == mysqllex.ExprLiteral && text[0] == '\'':
-				col.Default = string(mysqllex.AppendString(nil, string(mysqllex.StringValue(printed, text))))
-			case !strings.Contains(string(text), "/*"):
-				col.Default = string(text)
-			}
+			col.Default, col.ConstantDefault = decodeDefault(c)
+		case c.Take("auto_increment"):
+			col.Auto = true
+		case c.Take("invisible"):
+			col.Invisible = true
+		case c.Take("on"):
+			col.OnUpdate = col.OnUpdate || c.Is("update")
 		case c.Take("as"):
-			inside := *c
-			for c.Skip(); inside.Tok.Start < c.Last; inside.Next() {
-				if inside.Tok.IsName() {
-					col.Sources = append(col.Sources, string(mysqllex.Unquote(c.Src, inside.Tok)))
-				}
-			}
+			start := c.Tok.Start
+			col.Generated, col.Sources = true, namesInGroup(c)
+			col.Expression = string(c.Src[start:max(start, c.Last)])
 		default:
 			c.Skip()
 		}
 	}
+	return col
 }
 
-// followView finds the stored table under a view, and which of its columns the view's stand for.
-func (t *Table) followView(ask Querier, sql string, depth int) error {
-	items, tables, ok := readView(sql, t.Names[0].Schema)
-	if t.Sealed = !ok || depth == maxViewDepth; t.Sealed {
-		return nil
+// tablesCharset stands for the table's own character set, which is printed after its columns.
+const tablesCharset = "?"
+
+func decodeDefault(c *mysqllex.Cursor) (sql string, constant bool) {
+	var value mysqllex.Expr
+	c.Expr(&value, "on", "comment", "check", "invisible", "auto_increment", "with", "without", "column_format", "storage")
+	text := c.Src[value.Start:value.End]
+	switch {
+	case value.Kind == mysqllex.ExprNull:
+		return "", true
+	case value.Kind == mysqllex.ExprLiteral && text[0] == '\'':
+		return string(mysqllex.AppendString(nil, string(mysqllex.StringValue(printed, text)))), true
+	case bytes.Contains(text, []byte("/*")): // a comment that opens in the text may close outside it
+		return "", false
 	}
-	for _, name := range tables {
-		base, err := lookup(ask, name, depth+1)
-		if t.Sealed = errors.Is(err, ErrDenied); t.Sealed {
-			t.Joined = nil
-			return nil
-		} else if err != nil {
-			return err
-		}
-		t.Joined = append(t.Joined, base)
-	}
-	if len(t.Joined) != 1 {
-		return nil
-	}
-	base := t.Joined[0]
-	if t.Joined, t.Sealed = nil, len(items) != len(t.Columns); t.Sealed {
-		return nil
-	}
-	t.Names, t.Stored = slices.Concat(base.Names, t.Names), base.Stored
-	t.Transactional, t.Partial, t.Sealed, t.Joined = base.Transactional, base.Partial, base.Sealed, base.Joined
-	shownAs := func(name string) string {
-		if at := slices.IndexFunc(items, func(item string) bool { return sameName(item, name) }); at >= 0 && name != "" {
-			return t.Columns[at].Name
-		}
-		return ""
-	}
-	for i, item := range items {
-		shown := &t.Columns[i]
-		if under := base.column(item); under != nil {
-			own := *shown
-			*shown = *under
-			shown.Name, shown.Readable, shown.Writable, shown.Invisible = own.Name, own.Readable, own.Writable, false
-		} else {
-			shown.StoredName, shown.Generated = "", true
-		}
-	}
-	for _, k := range base.Keys {
-		k.Parts = slices.Clone(k.Parts)
-		for i := range k.Parts {
-			k.Parts[i].Column = shownAs(k.Parts[i].Column)
-		}
-		t.Keys = append(t.Keys, k)
-	}
-	return nil
+	return string(text), value.Constant()
 }
 
-// readView returns the column under each item of a view's SELECT, where it is just a column, and its tables.
-func readView(sql, schema string) (items []string, tables []policy.TableName, ok bool) {
-	var c mysqllex.Cursor
-	c.Open(printed, []byte(sql), 0, 0)
-	c.SkipTo("as")
-	for c.Take("as"); c.TakePunct('('); {
-		continue
-	}
-	if !c.Take("select") {
-		return nil, nil, false
-	}
-	for more := true; more; more = c.TakePunct(',') {
-		var item mysqllex.Expr
-		c.Expr(&item, "as", "from")
-		name := ""
-		if item.Kind == mysqllex.ExprColumn {
-			name = string(mysqllex.Unquote(c.Src, item.Ref.Name()))
+// namesInGroup steps over a group in brackets, and returns the names in it.
+func namesInGroup(c *mysqllex.Cursor) (names []string) {
+	inside := *c
+	c.Skip()
+	for ; inside.Tok.Start < c.Last; inside.Next() {
+		if inside.Tok.IsName() {
+			names = append(names, string(mysqllex.Unquote(c.Src, inside.Tok)))
 		}
-		if items = append(items, name); c.Take("as") {
+	}
+	return names
+}
+
+// decodeKey reads a PRIMARY KEY or a UNIQUE KEY. The server prints them in the order that it checks them.
+func (t *Table) decodeKey(c *mysqllex.Cursor) {
+	key := Key{Name: "PRIMARY"}
+	named := c.Is("unique")
+	c.Next()
+	c.Take("key")
+	if named {
+		key.Name = takeName(c)
+	}
+	for !atItemEnd(c) && c.Tok.Punct != '(' {
+		c.Next()
+	}
+	for more := c.TakePunct('(') && c.Tok.Punct != ')'; more; more = c.TakePunct(',') {
+		key.Parts = append(key.Parts, t.decodeKeyPart(c))
+	}
+	c.TakePunct(')')
+	if len(key.Parts) > 0 {
+		t.Keys = append(t.Keys, key)
+	}
+}
+
+func (t *Table) decodeKeyPart(c *mysqllex.Cursor) (part KeyPart) {
+	column := t.column(takeName(c))
+	if column != nil {
+		part.Column = column.Name
+		if c.Tok.Punct == '(' {
+			length := c.Ahead().Tok
+			part.Prefix, _ = strconv.Atoi(string(c.Src[length.Start:length.End]))
+		}
+	}
+	c.Expr(new(mysqllex.Expr))
+	return part
+}
+
+// decodeOptions reads what follows the columns, up to the partitions, which have options of their own.
+func (t *Table) decodeOptions(c *mysqllex.Cursor) {
+	var charset, collation string
+	for !c.Over() && !c.Is("partition") {
+		switch {
+		case c.Take("engine"):
+			t.Transactional = rollsBack(takeWord(c))
+		case c.Take("charset"):
+			charset = takeWord(c)
+		case c.Take("collate"):
+			collation = takeWord(c)
+		default:
 			c.Skip()
 		}
 	}
-	if !c.Take("from") {
-		return nil, nil, false
+	for i := range t.Columns {
+		if t.Columns[i].Charset == tablesCharset {
+			t.Columns[i].Charset, t.Columns[i].Collation = charset, collation
+		}
 	}
-	from, _ := c.Tables()
-	for _, ref := range from {
-		tables = append(tables, mysqllex.TableName(c.Src, ref.Table, schema))
-	}
-	return items, tables, len(tables) > 0
 }

@@ -20,7 +20,7 @@ func FuzzLookup(f *testing.F) {
 				return [][]string{{"v", definition, "", ""}}, nil
 			}
 			return [][]string{{"t", definition}}, nil
-		}, policy.TableName{Schema: "db", Name: "v"})
+		}, policy.TableName{Schema: "db", Name: "v"}, Thorough)
 		if err != nil {
 			return
 		}

@@ -15,8 +15,13 @@ type Table struct {
 	Stored  []Column // the stored table's columns, those that a view hides too
 	Keys    []Key    // the unique ones, in the order that the server checks them
 
+	// Definition is what SHOW CREATE TABLE gave. It is empty for a view, and if the login may not see it.
+	Definition string
+
 	Transactional bool
 	View          bool
+	Temporary     bool     // it is the session's own, or a view over a name that such a table hides
+	FromSnapshot  bool     // its columns or keys are as an open transaction sees them
 	Partial       bool     // the login may not be seeing all the columns
 	Sealed        bool     // a view whose table the login cannot see
 	Joined        []*Table // of a view over several tables
@@ -26,11 +31,14 @@ type Column struct {
 	Name       string
 	StoredName string // in the stored table; empty if a view computes it
 	Class      Class
-	Collation  string
+	Charset    string   // empty unless it holds text
+	Collation  string   // may be empty for the default one of that character set
 	Default    string   // the default, as SQL; empty if that is NULL or there is none
+	Expression string   // of a generated column, if the login may see it
 	Sources    []string // of a generated column
 
 	Nullable, Auto, Generated, Invisible, OnUpdate bool
+	ConstantDefault                                bool // it has a default that DEFAULT(c) can read: NULL or a literal
 	Blob                                           bool
 	Readable, Writable                             bool
 }
@@ -59,7 +67,9 @@ type KeyPart struct {
 }
 
 // Size estimates the bytes that the table takes.
-func (t *Table) Size() int { return 256*(len(t.Columns)+len(t.Keys)) + 4096*len(t.Joined) + 256 }
+func (t *Table) Size() int {
+	return 256*(len(t.Columns)+len(t.Keys)) + 4096*len(t.Joined) + len(t.Definition) + 256
+}
 
 func (t *Table) column(name string) *Column {
 	if at := slices.IndexFunc(t.Columns, func(c Column) bool { return sameName(c.Name, name) }); at >= 0 {

@@ -1,9 +1,12 @@
 package mysqllex
 
+import "slices"
+
 // A Dialect is all that the lexer and the guards need to agree with the server.
 type Dialect struct {
 	MariaDB bool
-	Version int // 80402 for 8.4.2, as executable comments spell it
+	TiDB    bool // it runs every /*! comment whatever the version in it, and its own /*T! ones
+	Version int  // 80402 for 8.4.2, as executable comments spell it
 	Charset Charset
 
 	NoBackslash, ANSIQuotes, Brackets, Oracle, Simultaneous, ZeroIsAnID bool
@@ -36,3 +39,25 @@ func CharsetOf(name string) Charset {
 
 // HasRowAlias reports whether the server takes VALUES (...) AS alias, and so frowns on VALUES(column).
 func (d Dialect) HasRowAlias() bool { return !d.MariaDB && d.Version >= 80019 }
+
+// DeprecatesCharset reports whether the server warns of a statement that names the character set.
+func (d Dialect) DeprecatesCharset(name string) bool {
+	return !d.MariaDB && d.Version >= 80000 && slices.Contains([]string{"utf8", "utf8mb3", "ucs2", "macroman", "macce", "dec8", "hp8"}, name)
+}
+
+// FinishesAssignments reports whether the server goes on with ON DUPLICATE KEY UPDATE after one assignment has failed.
+func (d Dialect) FinishesAssignments() bool { return d.MariaDB || d.Version < 80000 }
+
+// ListsFromSnapshot reports whether SHOW COLUMNS and SHOW INDEX are consistent reads, as they are of MySQL's data dictionary.
+func (d Dialect) ListsFromSnapshot() bool { return !d.MariaDB && d.Version >= 80000 }
+
+// SupportedVersions names the servers for which Supported holds.
+const SupportedVersions = "MySQL 5.7 or later, or MariaDB 10.3 or later"
+
+// Supported reports whether the guards are known to hold on the server.
+func (d Dialect) Supported() bool {
+	if d.MariaDB {
+		return d.Version >= 100300
+	}
+	return d.Version >= 50700
+}

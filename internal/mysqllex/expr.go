@@ -57,7 +57,7 @@ func (c *Cursor) Primary(e *Expr) {
 		e.Kind = ExprLiteral
 	case c.Is("null"):
 		e.Kind = ExprNull
-	case c.Is("default"):
+	case c.IsAny("default", "ignore"): // MariaDB's IGNORE, like DEFAULT, can only be a whole value
 		e.Kind = ExprDefault
 	case c.IsAny("true", "false"):
 		e.Kind = ExprLiteral

@@ -86,6 +86,8 @@ func (l *lexer) scan(t *Token) {
 			t.Kind = l.quoted(c, String)
 		case IsDigit(c) && (l.dot != l.pos || l.pos == 0):
 			t.Kind = l.number()
+		case c == '$' && l.dollarQuoted():
+			t.Kind = String
 		case wordBytes[c]:
 			t.Kind = l.word()
 		case l.comment(c):
@@ -244,6 +246,28 @@ func (l *lexer) quoted(quote byte, kind Kind) Kind {
 	return kind
 }
 
+// dollarQuoted reads $tag$ ... $tag$, if that starts here. MySQL has such strings from 8.1, for the bodies of routines.
+func (l *lexer) dollarQuoted() bool {
+	if l.MariaDB || l.TiDB || l.Version < 80100 || l.dot == l.pos && l.pos > 0 {
+		return false
+	}
+	end := l.pos + 1
+	for wordBytes[l.At(end)] && l.At(end) != '$' {
+		end++
+	}
+	if l.At(end) != '$' {
+		return false
+	}
+	tag, body := l.Src[l.pos:end+1], l.Src[end+1:]
+	length := bytes.Index(body, tag)
+	if length < 0 {
+		l.pos, l.Unclosed = len(l.Src), true
+		return true
+	}
+	l.pos += 2*len(tag) + length
+	return true
+}
+
 // comment skips a comment, or a marker of an executable one, if one starts here.
 func (l *lexer) comment(c byte) bool {
 	start, next := l.pos, l.At(l.pos+1)
@@ -270,9 +294,12 @@ func (l *lexer) blockComment() {
 	start := l.pos
 	body := start + 2
 	mariaOnly := l.MariaDB && l.At(body) == 'M' && l.At(body+1) == '!'
-	if mariaOnly {
+	tidbOnly := l.TiDB && l.At(body) == 'T' && l.At(body+1) == '!'
+	if mariaOnly || tidbOnly {
 		body++
 	}
+	// Whether TiDB runs /*T![feature] ... */ depends on the features that it has.
+	l.Doubtful = l.Doubtful || tidbOnly && l.At(body+1) == '['
 	if l.At(body) != '!' {
 		l.SawComment = true
 		if l.skipPast(body); !l.Unclosed {
@@ -318,7 +345,7 @@ func (l *lexer) versionGate(at int, mariaOnly bool) (code int, runs bool) {
 		version = version*10 + int(c-'0')
 	}
 	mysqlOnly := l.MariaDB && !mariaOnly && 50700 <= version && version <= 99999
-	return at + n, version <= l.Version && !mysqlOnly
+	return at + n, version <= l.Version && !mysqlOnly || l.TiDB
 }
 
 func (l *lexer) skipPast(body int) {

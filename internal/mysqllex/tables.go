@@ -4,6 +4,8 @@ package mysqllex
 type TableRef struct {
 	Table Path
 	Alias Token // the table's own name if it has no other
+	// Portion is set after FOR PORTION OF. The table is then the statement's only one, and Alias may not be its name.
+	Portion bool
 }
 
 // Tables reads table references. Brackets around joins make no difference to which tables there are.
@@ -42,6 +44,8 @@ func (c *Cursor) appendTable(tables []TableRef) []TableRef {
 	if c.Take("partition") {
 		c.Skip()
 	}
+	// An alias may follow the period's last bound, and cannot be told from the end of that expression.
+	ref.Portion = c.Is("for") && c.Ahead().Is("portion")
 	if c.Take("as") || c.AtBareAlias() {
 		ref.Alias = c.Tok
 		c.Skip()

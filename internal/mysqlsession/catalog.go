@@ -2,105 +2,238 @@ package mysqlsession
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
+	"github.com/fenceproxy/fenceproxy/internal/catalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
 
-// maxTargets bounds the tables that one session remembers.
-const maxTargets = 256
+// facts is one session's view of the shared catalog cache, and what the session knows of itself.
+//
+// A table's name is always looked up with its database, so only three things can make the facts differ between
+// sessions: the privileges, the character set of the names, and a temporary table that hides the stored one.
+type facts struct {
+	catalog.Session[*mysqlrewrite.Target]
+	scope   catalog.Scope
+	charset string // of the names in that scope
 
-// A catalog is what one session knows of its tables. It is dropped whole on a reload,
-// on DDL through this proxy, and when its oldest entry is limits.catalog_ttl old.
-type catalog struct {
-	targets map[string]*mysqlrewrite.Target
-	era     int // counts the times that it was dropped
-	expires time.Time
-	schema  uint64
-	// private is set once the session may have temporary tables or roles of its own.
-	// Until then it shares what it learns with the other sessions of its login.
-	private bool
-	// failure is why the last lookup failed, if it did.
-	failure *mysqlwire.Error
+	// statement counts the client's statements, and settingsAt is that count when the settings were last read.
+	statement, settingsAt uint64
 
-	key   []byte
-	fresh bool // take nothing from other sessions
+	// unseenCode is set from when a routine or the like has run until the server has said whether that held DDL.
+	unseenCode bool
+	ddlCount   uint64
+	// own is nil until the session has run DDL. From then on it looks up each name once itself, before it believes
+	// what others have found. The value is true if the name was that of a temporary table.
+	own map[policy.TableName]bool
+	// temporary is the last temporary table that was used. Any other statement may call a function that
+	// drops it, and so uncovers a stored table of the same name.
+	temporary temporaryTable
+
+	// setsTransaction is set once a SET TRANSACTION may be waiting for the next transaction.
+	setsTransaction bool
 }
 
-type sharedTable struct {
-	*mysqlrewrite.Table
-	fetched time.Time
-	schema  uint64
+type temporaryTable struct {
+	name   policy.TableName
+	target *mysqlrewrite.Target
+	usedAt uint64
 }
 
-func (c *catalog) clear() {
-	c.targets, c.failure = nil, nil
-	c.era++
+// maxOwnNames bounds facts.own. Past it the session starts afresh.
+const maxOwnNames = 256
+
+// apply notes what a statement that has run may have changed.
+func (s *conn) apply(hints mysqlrewrite.Hints) {
+	f := &s.facts
+	if hints&(mysqlrewrite.ChangesSettings|mysqlrewrite.ChangesTables) != 0 {
+		s.settings = nil
+		s.settingsEra++
+		f.Doubt()
+	}
+	if hints&mysqlrewrite.ChangesTables != 0 {
+		f.unseenCode = true
+	}
+	if hints&(mysqlrewrite.ChangesTables|mysqlrewrite.SetsTransaction) != 0 {
+		f.setsTransaction = true
+	}
+	if hints&mysqlrewrite.ChangesSchema != 0 {
+		s.tables.Outdate()
+		clear(f.own) // it may have renamed or dropped a temporary table
+	}
 }
 
-// refreshCatalog drops the catalog if it is stale.
-func (s *conn) refreshCatalog(now time.Time) {
-	c := &s.catalog
-	if schema := s.schema.Load(); schema != c.schema || c.targets != nil && (now.After(c.expires) || len(c.targets) > maxTargets) {
-		c.schema = schema
-		c.clear()
+func (f *facts) noteDDLCounts(count uint64, whole bool) {
+	if count != f.ddlCount || !whole {
+		f.own = map[policy.TableName]bool{}
+	}
+	f.unseenCode, f.ddlCount = false, count
+}
+
+// noteOwn records what the session's own lookup has found under a name.
+func (f *facts) noteOwn(name policy.TableName, temporary bool) {
+	if f.own == nil && temporary || len(f.own) >= maxOwnNames {
+		f.own = map[policy.TableName]bool{}
+	}
+	if f.own != nil {
+		f.own[name] = temporary
 	}
 }
 
-// Target looks a table up, unless the session knows it.
-func (s *conn) Target(ref mysqlrewrite.Reference) (*mysqlrewrite.Target, error) {
-	c := &s.catalog
-	c.key = ref.AppendKey(c.key[:0])
-	if target := c.targets[string(c.key)]; target != nil {
-		return target, nil
+// mayShare reports whether other sessions' facts about a name hold for this one.
+func (f *facts) mayShare(name policy.TableName) bool {
+	temporary, lookedUp := f.own[name]
+	return f.own == nil || lookedUp && !temporary
+}
+
+// known returns the facts about a name if they can be had with no question to the server, and otherwise nil.
+func (s *conn) known(name policy.TableName, now time.Time) *mysqlrewrite.Target {
+	f := &s.facts
+	if f.mayShare(name) {
+		target, _ := f.Known(name, s.policy, now)
+		return target
 	}
-	table, err := s.table(ref, c.fresh)
-	var target *mysqlrewrite.Target
-	expires := table.fetched.Add(s.policy.Limits.CatalogTTL)
-	if err == nil {
-		target = mysqlrewrite.NewTarget(table.Table, ref.Settings(), s.policy, s.role)
-	} else if e, ok := serverError(err); ok || errors.Is(err, mysqlrewrite.ErrDenied) {
-		target, expires, c.failure = mysqlrewrite.UnknownTarget(ref.Name(), s.policy, err), time.Time{}, e
-	} else {
-		return nil, err
+	last := &f.temporary
+	if last.name != name || f.statement > last.usedAt+1 {
+		return nil
 	}
-	s.client.Report.Bound(target.Binding())
-	if c.targets == nil || expires.Before(c.expires) {
-		c.expires = expires
+	last.usedAt = f.statement
+	return last.target
+}
+
+// A lookup is the planner's catalog for one making of a plan.
+type lookup struct {
+	*conn
+	// fresh takes nothing from the cache, and cached is set if something was taken from it.
+	fresh, cached bool
+	// missing is the server's error for a table that is not there.
+	missing *mysqlwire.Error
+
+	readUnder *mysqlrewrite.Settings // the statement's
+	fetches   int
+}
+
+// Target is for the planner.
+func (l *lookup) Target(ref mysqlrewrite.Reference) (*mysqlrewrite.Target, error) {
+	name, f := ref.Name(), &l.facts
+	l.readUnder = ref.Settings()
+	if !l.fresh && l.settings != nil && l.readUnder.Charset() == f.charset {
+		target := l.known(name, time.Now())
+		if target != nil {
+			l.cached = true
+			return target, nil
+		}
 	}
-	if c.targets == nil {
-		c.targets = map[string]*mysqlrewrite.Target{}
+	if rewrite.OpaqueAnywhere(l.policy) == rewrite.Unfenced {
+		return mysqlrewrite.UnknownTarget(name, l.policy, errors.New("every rule is off")), nil
 	}
-	c.targets[string(c.key)] = target
+	target, err := l.find(name)
+	if err != nil {
+		return l.failed(name, asInterruption(err))
+	}
 	return target, nil
 }
 
-func (s *conn) table(ref mysqlrewrite.Reference, fresh bool) (sharedTable, error) {
-	c, limits := &s.catalog, &s.policy.Limits
-	key := fmt.Appendf(nil, "%s\x00%s\x00%s", s.client.Endpoint.Upstream, s.relay.Identity.User, c.key)
-	table, found := s.tables.Get(key, limits.CacheSize)
-	if found && !fresh && !c.private && table.schema == c.schema && time.Since(table.fetched) < limits.CatalogTTL {
-		return table, nil
-	}
-	table = sharedTable{fetched: time.Now(), schema: c.schema}
-	err := s.within(ref.Settings().ForCatalog(), func() (err error) {
-		table.Table, err = mysqlrewrite.Lookup(s.askCatalog, ref.Name())
-		return err
-	})
-	if err == nil && !c.private {
-		s.tables.Put(key, table, table.Size(), limits.CacheSize)
-	}
-	return table, err
-}
-
-func (s *conn) askCatalog(sql string) ([][]string, error) {
-	reply, err := s.exec(sql)
-	if e, ok := serverError(err); ok && denies(e) {
-		return nil, fmt.Errorf("%w: %w", mysqlrewrite.ErrDenied, e)
-	} else if err != nil {
+// find takes another session's facts if they hold for this one, and otherwise asks the server.
+func (l *lookup) find(name policy.TableName) (*mysqlrewrite.Target, error) {
+	err := l.renewScope()
+	if err != nil {
 		return nil, err
 	}
-	return reply.Rows(), nil
+	f, fetches := &l.facts, l.fetches
+	trusts := !l.fresh && f.mayShare(name)
+	target, err := f.Lookup(name, l.policy, time.Now(), l)
+	switch {
+	case err != nil, l.fetches > fetches:
+		return target, err
+	case trusts:
+		l.cached = true
+		return target, nil
+	}
+	f.Disprove(name)
+	return f.Lookup(name, l.policy, time.Now(), l)
+}
+
+// renewScope reads the settings again, unless that was done for this statement. A function or a trigger can
+// change the role, and the variables that cut or garble the catalog's answers.
+func (l *lookup) renewScope() error {
+	f := &l.facts
+	if l.settings == nil || f.settingsAt != f.statement {
+		_, err := l.readSettings()
+		if err != nil {
+			return err
+		}
+	}
+	f.charset = l.readUnder.Charset()
+	scope := catalog.Scope(l.settings.Grantee() + f.charset)
+	if scope != f.scope {
+		f.scope = scope
+		f.Forget()
+	}
+	return nil
+}
+
+// Resolve is for the cache.
+func (l *lookup) Resolve(name policy.TableName) (catalog.Scope, error) {
+	if l.facts.own[name] {
+		return catalog.Private, nil
+	}
+	return l.facts.scope, nil
+}
+
+// Fetch is for the cache.
+func (l *lookup) Fetch(name policy.TableName) (answer catalog.Answer[*mysqlrewrite.Target], err error) {
+	l.fetches++
+	table, err := l.readTable(name, l.readUnder)
+	if err != nil {
+		return answer, err
+	}
+	target := mysqlrewrite.NewTarget(mysqlrewrite.TableOf(table), l.readUnder, l.policy, l.role)
+	l.client.Report.Bound(target.Binding())
+	answer = catalog.Answer[*mysqlrewrite.Target]{Facts: target, Size: 3 * table.Size(), Holds: catalog.InScope}
+	f := &l.facts
+	f.noteOwn(name, table.Temporary)
+	switch {
+	case table.Temporary:
+		f.temporary = temporaryTable{name, target, f.statement}
+		answer.Holds = catalog.Once
+	case table.FromSnapshot:
+		answer.Holds = catalog.InSession
+	}
+	return answer, nil
+}
+
+// failed turns a lookup's error into a table that cannot be read, where the planner may go on with that.
+// Nothing is remembered of it. Any other error is the client's.
+func (l *lookup) failed(name policy.TableName, err error) (*mysqlrewrite.Target, error) {
+	e, _ := serverError(err)
+	switch {
+	case endsStatement(err):
+		return nil, err
+	case errors.Is(err, mysqlcatalog.ErrDenied), !rewrite.MayEnforce(l.policy, name):
+	case faultsText(e):
+		l.missing = e
+	default:
+		return nil, err
+	}
+	return mysqlrewrite.UnknownTarget(name, l.policy, err), nil
+}
+
+// endsStatement reports whether an error in a question of the proxy's must be the client's even where the policy
+// only observes: the connection is lost, somebody has killed the client's statement, or its transaction is gone.
+func endsStatement(err error) bool {
+	const mariaKilled = 1927
+	return ignoreServerError(err) != nil || hasCode(err, mysqlwire.CodeInterrupted, mysqlwire.CodeDeadlock, mysqlwire.CodeShutdown, mariaKilled)
+}
+
+// asInterruption gives an answer that was cut short the error of the KILL QUERY that has caused it.
+func asInterruption(err error) error {
+	if errors.Is(err, mysqlcatalog.ErrCutShort) {
+		return &mysqlwire.Error{Code: mysqlwire.CodeInterrupted, State: "70100", Message: "Query execution was interrupted"}
+	}
+	return err
 }

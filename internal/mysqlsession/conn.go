@@ -1,6 +1,7 @@
 package mysqlsession
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"time"
@@ -29,7 +30,7 @@ type conn struct {
 
 	settings     *mysqlrewrite.Settings // nil when they may have changed
 	settingsEra  int                    // counts the times that they may have
-	catalog      catalog
+	facts        facts
 	prepared     map[uint32]*prepared // only those that the proxy has something to remember of
 	lastPrepared uint32
 	pipeline     pipeline
@@ -47,11 +48,11 @@ var shutdown = &mysqlwire.Error{Code: mysqlwire.CodeShutdown, State: "08S01", Me
 
 func (s *conn) adopt(p *policy.Policy) {
 	s.policy, s.role, s.updates = p, p.Role(s.relay.Identity.User), mysqlrewrite.FencesUpdates(p)
-	s.catalog.clear()
+	s.facts.temporary = temporaryTable{}
 }
 
 func (s *conn) serve() error {
-	s.adopt(s.client.Policy())
+	s.reset()
 	for {
 		err := s.idle()
 		if err == nil {
@@ -90,13 +91,9 @@ func (s *conn) idle() error {
 }
 
 func (s *conn) leaveIfBetweenTransactions() error {
-	if _, known := s.relay.Status(); !known {
-		if _, err := s.call([]byte{mysqlwire.ComPing}, nil, mysqlwire.Single); err != nil {
-			return err
-		}
-	}
-	if status, _ := s.relay.Status(); status&mysqlwire.StatusInTransaction != 0 {
-		return nil
+	status, err := s.currentStatus()
+	if err != nil || status&mysqlwire.StatusInTransaction != 0 {
+		return err
 	}
 	s.relay.Dismiss(shutdown)
 	return errQuit
@@ -111,6 +108,9 @@ func (s *conn) command() error {
 		return s.dropped(command, err)
 	} else if err != nil {
 		return err
+	}
+	if command[0] != mysqlwire.ComStmtClose && command[0] != mysqlwire.ComStmtReset {
+		s.facts.statement++
 	}
 	switch command[0] {
 	case mysqlwire.ComQuery:
@@ -172,25 +172,10 @@ func (s *conn) changeUser(command []byte) error {
 // reset forgets what the server forgets with a new login.
 func (s *conn) reset() {
 	s.apply(mysqlrewrite.ChangesSettings)
-	s.adopt(s.policy)
+	s.adopt(s.client.Policy())
 	s.prepared, s.named, s.saved, s.lastPrepared = nil, nil, savedDiagnostics{}, 0
 	s.lostLongData, s.kept = nil, 0
-	s.catalog.private = false
-}
-
-// apply drops what a statement that has run may have made stale.
-func (s *conn) apply(hints mysqlrewrite.Hints) {
-	if hints&mysqlrewrite.ChangesSettings != 0 {
-		s.settings = nil
-		s.settingsEra++
-	}
-	if hints&mysqlrewrite.ChangesTables != 0 {
-		s.catalog.private = true
-		s.catalog.clear()
-	}
-	if hints&mysqlrewrite.ChangesSchema != 0 {
-		s.schema.Add(1)
-	}
+	s.facts = facts{Session: s.tables.Session(s.client.Endpoint.Upstream, s.relay.Identity.User)}
 }
 
 // overLimit reports a statement that is past one of the policy's limits, and returns the client's error.
@@ -203,11 +188,26 @@ func (s *conn) overLimit(code uint16, format string, limit int) *mysqlwire.Error
 // heavyText is the size from which a statement's text is worked on away from the event loop.
 const heavyText = 256 << 10
 
-func (s *conn) glance(sql []byte, updates bool) mysqlrewrite.Hints {
+// prescan says what a message may do. The search for words is enough for most. Where it finds some that
+// would make the session or all sessions drop what they know, the lexer says whether they are verbs or prose.
+func (s *conn) prescan(sql []byte, updates bool) mysqlrewrite.Hints {
 	if len(sql) < heavyText {
-		return mysqlrewrite.Glance(sql, updates)
+		return s.scan(sql, updates)
 	}
 	var hints mysqlrewrite.Hints
-	s.client.Link.Offload(func() { hints = mysqlrewrite.Glance(sql, updates) })
+	s.client.Link.Offload(func() { hints = s.scan(sql, updates) })
+	return hints
+}
+
+func (s *conn) scan(sql []byte, updates bool) mysqlrewrite.Hints {
+	words := mysqlrewrite.Glance(sql, updates)
+	if words&^mysqlrewrite.MayUpsert == 0 {
+		return words
+	}
+	hints := words&mysqlrewrite.MayUpsert | mysqlrewrite.Effects(sql, s.guessedSettings())
+	// With a wrong guess at the settings, a backslash could hide a verb. The server will be asked what it has run.
+	if s.settings == nil && words&^hints != 0 && bytes.IndexByte(sql, '\\') >= 0 {
+		hints |= words&^mysqlrewrite.ChangesSchema | mysqlrewrite.ChangesTables
+	}
 	return hints
 }

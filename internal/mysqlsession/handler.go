@@ -11,22 +11,22 @@ import (
 	"errors"
 	"os/user"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/fenceproxy/fenceproxy/internal/cache"
+	"github.com/fenceproxy/fenceproxy/internal/catalog"
 	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/internal/session"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
+	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
 
 type handler struct {
-	mark   string
-	tables cache.Cache[sharedTable]
-	schema atomic.Uint64 // counts the DDL that has passed through
+	mark     string
+	tables   catalog.Cache[*mysqlrewrite.Target]
+	versions sync.Map // by greeting, the version string that the server has proved to have
 }
 
 // New returns the handler for MySQL listeners.

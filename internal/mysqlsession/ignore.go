@@ -126,7 +126,7 @@ func (j *job) dryRun() (crossed bool, err error) {
 	case err != nil && (!ok || transient(e)):
 		return false, err
 	case err != nil: // the login may not update, say
-		j.plan.Action, j.era = rewrite.Unverified, -1
+		j.plan.Action, j.planned = rewrite.Unverified, false
 	}
 	return false, j.do("ROLLBACK TO SAVEPOINT fenceproxy_probe", "DO LAST_INSERT_ID(@fenceproxy_next_id)")
 }

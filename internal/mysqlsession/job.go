@@ -25,7 +25,8 @@ type job struct {
 	scope       mysqlrewrite.Scope
 	plan        mysqlrewrite.Plan
 	first       mysqlrewrite.Query
-	era         int // of the catalog that the plan is from, or -1
+	lookup      lookup
+	planned     bool // the plan may serve another run, if its facts still hold
 	spent       time.Duration
 
 	args *mysqlwire.Arguments // nil unless the statement is of the binary protocol
@@ -40,7 +41,7 @@ type result struct {
 }
 
 func (j *job) start(s *conn, c channel) {
-	j.conn, j.channel, j.era, j.spent, j.set = s, c, -1, 0, mysqlwire.AllSets
+	j.conn, j.channel, j.planned, j.spent, j.set = s, c, false, 0, mysqlwire.AllSets
 }
 
 // perform carries out the plan. If the error is a server error, the client has yet to hear it.
@@ -90,15 +91,7 @@ func (j *job) stream(q *mysqlrewrite.Query) (result, error) {
 		return result{}, err
 	}
 	outcome, err := j.relay.Forward(mysqlwire.Results)
-	switch j.statement.Kind {
-	case mysqlrewrite.Upsert, mysqlrewrite.Change:
-	case mysqlrewrite.Unreadable:
-		j.apply(mysqlrewrite.ChangesSettings | mysqlrewrite.ChangesTables)
-	default:
-		if j.apply(j.glance(j.statement.Text, false)); j.statement.Compound { // it may have run DDL from a string
-			j.apply(mysqlrewrite.ChangesSchema | mysqlrewrite.ChangesTables)
-		}
-	}
+	j.noteEffects()
 	return result{failed: outcome.Failed}, err
 }
 

@@ -26,52 +26,113 @@ func (j *job) read(sql []byte, settings *mysqlrewrite.Settings) {
 	j.work(len(sql), func(j *job) { j.statement.Read(j.message, j.readUnder, j.readUpdates) })
 }
 
+// dropPlan makes the statement's next run plan anew.
+func (j *job) dropPlan() { j.planned = false }
+
 // makePlan plans the statement, unless the plan that it has still holds.
+// Facts from the cache do not settle a plan that stale ones would explain.
 func (j *job) makePlan() error {
-	if j.refreshCatalog(time.Now()); j.era == j.catalog.era && !j.plan.TrustsKeys && j.scope.Claim == j.claim {
+	if j.planHolds() {
 		return nil
 	}
-	fetched, err := j.planWith(false, false)
-	if err == nil && (j.plan.Doubt || j.plan.TrustsKeys) && !fetched {
-		j.catalog.clear()
-		_, err = j.planWith(true, false)
+	err := j.planWith(lookup{}, false)
+	if err == nil && j.lookup.cached && j.wantsFreshFacts() {
+		return j.planWith(lookup{fresh: true}, false)
 	}
 	return err
 }
 
-// reconsider looks at an error that the rewrite may be the cause of. None of these has written anything.
+func (j *job) wantsFreshFacts() bool {
+	return j.plan.Doubt || j.plan.TrustsKeys || j.plan.Rejection != nil
+}
+
+func (j *job) planHolds() bool {
+	// A block's plan depends on what PREPARE has named since.
+	if !j.planned || j.scope.Policy != j.policy || j.scope.Claim != j.claim || j.wantsFreshFacts() || j.statement.Kind == mysqlrewrite.Block {
+		return false
+	}
+	now := time.Now()
+	for name, target := range j.plan.Targets() {
+		if j.known(name, now) != target {
+			return false
+		}
+	}
+	return true
+}
+
+// refreshPlan reads the facts again, plans anew, and reports whether the first statement to send is now another.
+func (j *job) refreshPlan() (changed bool, err error) { return j.replan(false) }
+
+func (j *job) replan(variableUnset bool) (changed bool, err error) {
+	before := bytes.Clone(j.first.Text)
+	err = j.planWith(lookup{fresh: true}, variableUnset)
+	return !bytes.Equal(before, j.first.Text), err
+}
+
+func (j *job) planWith(l lookup, variableUnset bool) error {
+	j.dropPlan()
+	l.conn = j.conn
+	j.lookup = l
+	j.scope = mysqlrewrite.Scope{
+		Policy: j.policy, Role: j.role, Catalog: &j.lookup, Mark: j.mark, VariableUnset: variableUnset, Claim: j.claim, Worker: j,
+	}
+	err := j.plan.Make(&j.statement, &j.scope)
+	if err != nil {
+		return err
+	}
+	// The table may be there by the time that the statement runs. Only a block can create the table that it writes.
+	if j.lookup.missing != nil && j.plan.Action != rewrite.Unfenced && j.statement.Kind != mysqlrewrite.Block {
+		return j.asOriginal(j.lookup.missing)
+	}
+	j.work(len(j.statement.Text), (*job).spell)
+	j.planned = !variableUnset
+	if j.statement.Kind == mysqlrewrite.Upsert {
+		j.client.Report.Rewrote(j.spent)
+	}
+	j.spent = 0
+	return nil
+}
+
+// reconsider looks at an error that stale facts or the rewrite may be the cause of. None of these has written anything.
 func (j *job) reconsider(e *mysqlwire.Error) (result, error) {
 	variableUnset := false
-	switch {
-	case e.Code == mysqlwire.CodeBadNull && j.plan.StampsVariable():
+	if e.Code == mysqlwire.CodeBadNull && j.plan.StampsVariable() {
 		row, err := j.row(j.plan.VariableQuery())
 		if err != nil || row[0] != "0" {
 			return result{}, firstError(ignoreServerError(err), e)
 		}
 		variableUnset = true
-	case faultsText(e):
-		j.catalog.clear() // the table may have changed behind the proxy's back
-	default:
+	} else if !j.mayBeStale(e) {
 		return result{}, e
 	}
-	before := bytes.Clone(j.first.Text)
-	if _, err := j.planWith(true, variableUnset); err != nil {
+	changed, err := j.replan(variableUnset)
+	switch {
+	case err != nil:
 		return result{}, err
-	}
-	if j.plan.Action != rewrite.Rejected && !bytes.Equal(before, j.first.Text) {
+	case changed && j.plan.Action != rewrite.Rejected:
 		return j.attempt()
+	case variableUnset, faultsText(e):
+		return result{}, j.asOriginal(e)
 	}
-	return result{}, j.asOriginal(e)
+	return result{}, e
+}
+
+// mayBeStale reports whether a table that has changed behind the proxy's back would explain an error.
+func (j *job) mayBeStale(e *mysqlwire.Error) bool {
+	const noDefault, mariaGenerated, mysqlGenerated, defaultIsExpression = 1364, 1906, 3105, 3775
+	if faultsText(e) || mixesCollations(e) && j.plan.RestsOnTypes() || e.Code == mysqlGenerated {
+		return true
+	}
+	return j.plan.RestsOnTypes() && hasCode(e, mysqlwire.CodeDuplicateEntry, mysqlwire.CodeWrongValue, noDefault, mariaGenerated, defaultIsExpression)
 }
 
 // reject returns the error for a statement that will not run. One that the server would not have run either gets the server's.
 func (j *job) reject() error {
+	const tooManyTables = 1116
 	why := j.plan.Rejection
-	if failure := j.catalog.failure; failure != nil && transient(failure) {
-		return failure
-	}
 	if why.Cause != rewrite.Encoding {
-		if own, err := j.originalPrepareError(); err != nil || own != nil && faultsText(own) {
+		own, err := j.originalPrepareError()
+		if err != nil || own != nil && (faultsText(own) || own.Code == tooManyTables) {
 			return firstError(err, own)
 		}
 	}
@@ -79,25 +140,15 @@ func (j *job) reject() error {
 	return &mysqlwire.Error{Code: mysqlwire.CodeNotSupported, State: "42000", Message: why.Error()}
 }
 
-// planWith reports whether the plan rests on a lookup that the server has just answered.
-func (j *job) planWith(fresh, variableUnset bool) (fetched bool, err error) {
-	j.scope = mysqlrewrite.Scope{
-		Policy: j.policy, Role: j.role, Catalog: j.conn, Mark: j.mark, VariableUnset: variableUnset, Claim: j.claim, Worker: j,
+// noteEffects notes what the statement may have changed, once it has run as it was sent.
+func (j *job) noteEffects() {
+	switch j.statement.Kind {
+	case mysqlrewrite.Upsert, mysqlrewrite.Change:
+	case mysqlrewrite.Unreadable, mysqlrewrite.Block:
+		j.apply(j.prescan(j.statement.Text, false) | mysqlrewrite.ChangesTables)
+	default:
+		j.apply(j.prescan(j.statement.Text, false))
 	}
-	j.era, j.catalog.fresh, j.interposed = -1, fresh, false
-	err = j.plan.Make(&j.statement, &j.scope)
-	if err != nil {
-		return false, err
-	}
-	j.work(len(j.statement.Text), (*job).spell)
-	if !variableUnset {
-		j.era = j.catalog.era
-	}
-	if j.statement.Kind == mysqlrewrite.Upsert {
-		j.client.Report.Rewrote(j.spent)
-	}
-	j.spent = 0
-	return j.interposed, nil
 }
 
 // Work is for the planner.

@@ -41,7 +41,7 @@ type variant struct {
 
 // remember returns nil if the proxy may forget the text.
 func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
-	hints := s.glance(sql, true)
+	hints := s.prescan(sql, true)
 	if hints == 0 {
 		return nil, nil
 	}
@@ -53,7 +53,7 @@ func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
 		if e := s.roomToKeep(textCopies * len(sql)); e != nil {
 			return nil, e
 		}
-		r.dormant = s.glance(sql, false)&mysqlrewrite.MayUpsert == 0
+		r.dormant = s.prescan(sql, false)&mysqlrewrite.MayUpsert == 0
 		if r.sql = sql; !own {
 			r.sql = bytes.Clone(sql)
 		}

@@ -3,6 +3,8 @@ package mysqlsession
 import (
 	"sync"
 
+	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/tenant"
 	"github.com/fenceproxy/fenceproxy/wire"
@@ -43,7 +45,7 @@ func (s *conn) query(command []byte, own bool) error {
 		s.relay.Fail(malformed)
 		return nil
 	}
-	if hints := s.glance(sql, s.updates); hints&mysqlrewrite.MayUpsert == 0 {
+	if hints := s.prescan(sql, s.updates); hints&mysqlrewrite.MayUpsert == 0 {
 		_, err := s.pass(head, sql, hints)
 		return err
 	}
@@ -75,7 +77,7 @@ func (s *conn) script(w *workspace, sql []byte) error {
 	for {
 		settings, err := s.currentSettings()
 		if err != nil {
-			return s.answerError(err)
+			return s.withoutSettings(w.text.head, sql, err)
 		}
 		j.start(s, &w.text)
 		j.read(sql, settings)
@@ -91,7 +93,45 @@ func (s *conn) script(w *workspace, sql []byte) error {
 			return s.answerError(err)
 		}
 		sql = rest
+		s.facts.statement++
 	}
+}
+
+// withoutSettings deals with a text that cannot be read, since the server has failed to tell its settings.
+func (s *conn) withoutSettings(head, sql []byte, failure error) error {
+	if endsStatement(failure) || rewrite.MayEnforce(s.policy, policy.TableName{}) {
+		return s.answerError(failure)
+	}
+	why := &rewrite.Rejection{Cause: rewrite.Syntax, Why: "the server did not tell the session's settings"}
+	s.client.Report.Outcome(s.origin(), rewrite.OpaqueOutcome(s.policy, why))
+	s.relay.More = false
+	_, err := s.pass(head, sql, s.prescan(sql, false)|mysqlrewrite.ChangesTables)
+	return err
+}
+
+// passPiece runs a statement that holds no upsert, and that others follow in its message.
+// A syntax error quotes the text that comes after the fault, so the server words it again for the whole rest.
+func (s *conn) passPiece(j *job, head []byte) (failed bool, err error) {
+	text := j.statement.Text
+	hints := s.prescan(text, false)
+	if len(j.statement.Rest) == 0 || s.saved.settings != nil {
+		return s.pass(head, text, hints)
+	}
+	defer s.apply(hints)
+	s.relay.Send(head, text)
+	failed, err = s.relay.ReplyFails()
+	if err != nil {
+		return true, err
+	}
+	if !failed {
+		outcome, err := s.relay.Forward(mysqlwire.Results)
+		return outcome.Failed, err
+	}
+	_, err = s.expect(mysqlwire.Results).wait()
+	if hasCode(err, mysqlwire.CodeParseError) {
+		return true, j.asOriginal(s.lastError)
+	}
+	return true, err
 }
 
 // scriptError is for several statements where only one may stand. The server words the error, and runs nothing.
@@ -126,7 +166,7 @@ func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
 		return failed, err
 	case mysqlrewrite.Plain:
 		if !statement.Compound {
-			return s.pass(head, statement.Text, s.glance(statement.Text, false))
+			return s.passPiece(j, head)
 		}
 	default:
 	}

@@ -119,7 +119,7 @@ func (r *replacement) deleteOwn() error {
 }
 
 func (r *replacement) giveUp(why string) error {
-	r.plan.Action, r.era = rewrite.Rejected, -1
+	r.plan.Action, r.planned = rewrite.Rejected, false
 	r.plan.Rejection = &rewrite.Rejection{Cause: rewrite.Form, Table: r.plan.Target.Table(), Why: why}
 	return &mysqlwire.Error{Code: mysqlwire.CodeNotSupported, State: "42000", Message: r.plan.Rejection.Error()}
 }

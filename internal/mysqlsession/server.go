@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
 
@@ -73,66 +72,6 @@ func (s *conn) row(sql string) ([]string, error) {
 		return rows[0], nil
 	}
 	return nil, errors.New("the server gave no row for a query of the proxy's")
-}
-
-// currentSettings asks the server unless they are known. The status flags tell too little of the
-// sql_mode, and go stale when a routine sets it.
-func (s *conn) currentSettings() (*mysqlrewrite.Settings, error) {
-	if s.settings != nil {
-		return s.settings, nil
-	}
-	row, err := s.row(mysqlrewrite.SettingsQuery)
-	if err == nil {
-		s.settings, err = mysqlrewrite.ParseSettings(row)
-	}
-	return s.settings, err
-}
-
-// within runs work under other settings, but in the current database.
-func (s *conn) within(other *mysqlrewrite.Settings, work func() error) error {
-	current, err := s.currentSettings()
-	if err != nil {
-		return err
-	}
-	enter := current.SwitchTo(other)
-	if enter == "" {
-		return work()
-	}
-	if err := s.do(enter); err != nil {
-		return err
-	}
-	if err = work(); ignoreServerError(err) != nil {
-		return err
-	}
-	if failed := mustSucceed(insist(func() error { return s.do(other.SwitchTo(current)) })); failed != nil {
-		return failed
-	}
-	return err
-}
-
-// asOf runs work under the settings and in the database that a statement was first prepared in.
-func (s *conn) asOf(then *mysqlrewrite.Settings, work func() error) error {
-	now, err := s.currentSettings()
-	if err != nil {
-		return err
-	}
-	if then.Database == now.Database || then.Database == "" || now.Database == "" {
-		return s.within(then, work)
-	}
-	use := func(database string) error {
-		_, err := s.call([]byte{mysqlwire.ComInitDB}, []byte(database), mysqlwire.Single)
-		return err
-	}
-	if err := use(then.Database); err != nil {
-		return err
-	}
-	if err = s.within(then, work); ignoreServerError(err) != nil {
-		return err
-	}
-	if failed := mustSucceed(insist(func() error { return use(now.Database) })); failed != nil {
-		return failed
-	}
-	return err
 }
 
 func (s *conn) prepareOwn(sql []byte) (*mysqlwire.Reply, error) {

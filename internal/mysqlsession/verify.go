@@ -39,7 +39,7 @@ func faultsValue(e *mysqlwire.Error) bool {
 func (j *job) fallBack() (result, error) {
 	j.plan.Fallback()
 	j.plan.First(&j.first)
-	j.era = -1
+	j.dropPlan()
 	return j.inline()
 }
 
@@ -71,7 +71,7 @@ func (j *job) observe() (result, error) {
 		j.wouldRefuse(reason)
 	}
 	if e, ok := serverError(err); ok && (faultsText(e) || mixesCollations(e)) { // perhaps the guard's fault
-		j.plan.Action, j.era = rewrite.Unverified, -1
+		j.plan.Action, j.planned = rewrite.Unverified, false
 		return j.stream(&mysqlrewrite.Query{Text: j.statement.Text})
 	}
 	return out, err
@@ -83,7 +83,7 @@ func (j *job) estimate() error {
 	if found.outOfReach {
 		j.wouldRefuse(found.reason)
 	} else if !found.complete {
-		j.plan.Action, j.era = rewrite.Unverified, -1
+		j.plan.Action, j.planned = rewrite.Unverified, false
 	}
 	if e, ok := serverError(err); ok && !transient(e) {
 		return nil

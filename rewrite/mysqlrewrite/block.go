@@ -40,10 +40,14 @@ func (s *Statement) readBlock(c *mysqllex.Cursor, updates bool) {
 	s.walkCompound(c, func() {
 		isChange := c.IsAny("update", "delete") && !c.Says(before, "key") && !c.Says(before, "for") && !c.Says(before, "on")
 		isInsert := c.IsAny("insert", "replace") && c.Ahead().Tok.Punct != '(' && !c.Says(before, "or")
-		if before = c.Tok; c.Tok.Start >= read && (isInsert || updates && isChange || c.IsAny("load", "prepare", "execute")) {
-			inner := &Statement{settings: s.settings, code: c.Src, Text: c.Src, depth: s.depth}
+		isDynamic := c.Is("execute") || c.Is("prepare") && !c.Says(before, "deallocate") && !c.Says(before, "drop")
+		before = c.Tok
+		if c.Tok.Start >= read && (isInsert || updates && isChange || isDynamic || c.Is("load")) {
+			inner := &Statement{settings: s.settings, code: c.Src, depth: s.depth}
 			at := *c
-			if inner.recognise(&at, updates); inner.Kind != Plain {
+			inner.recognise(&at, updates)
+			inner.Text = c.Src[c.Tok.Start:at.Tok.Start]
+			if inner.Kind != Plain {
 				inner.readLiteral(updates)
 				s.inner = append(s.inner, inner)
 			}
@@ -75,43 +79,83 @@ func (s *Statement) readLiteral(updates bool) {
 
 // walkCompound visits each token up to the semicolon that ends a statement with blocks in it.
 func (s *Statement) walkCompound(c *mysqllex.Cursor, visit func()) {
-	var open []bool // true where END may follow an expression, as it does in CASE and REPEAT
-	var before mysqllex.Token
+	var n nesting
 	for ; c.Tok.Kind != mysqllex.End; c.Next() {
-		switch {
-		case c.Tok.Punct == ';':
+		if c.Tok.Punct == ';' {
 			// Oracle's syntax has semicolons before any block opens, so the whole message is taken for one statement.
-			if len(open) == 0 && !c.Oracle {
+			if len(n.open) == 0 && !c.Oracle {
 				return
 			}
 			s.Compound = true
-		case c.Is("end"):
-			closes := before.Punct == ';' || c.Says(before, "begin") || c.Says(before, "atomic")
-			if n := len(open); n > 0 && (closes || open[n-1]) {
-				if open = open[:n-1]; c.Ahead().IsAny("if", "case", "loop", "while", "repeat") || closes && c.Ahead().Is("for") {
-					c.Next()
-				}
-			}
-		case c.Is("case"), c.Is("repeat") && c.Ahead().Tok.Punct != '(':
-			open = append(open, true)
-		case c.IsAny("begin", "loop", "while"), c.Is("if") && isIfStatement(c), c.Is("for") && c.Ahead().Ahead().Is("in"):
-			open = append(open, false)
-		default:
+		}
+		if !n.follow(c) {
 			visit()
 		}
-		before = c.Tok
+		n.before = c.Tok
 	}
 }
 
-// isIfStatement tells IF ... THEN from the function, and from DROP TABLE IF EXISTS t.
-func isIfStatement(at *mysqllex.Cursor) bool {
-	c := at.Ahead()
-	if c.TakePunct('(') {
-		for !c.Over() && c.Tok.Punct != ')' && c.Tok.Punct != ',' && !c.Is("select") {
-			c.Skip()
-		}
-		return c.Tok.Punct != ','
+// A nesting follows the blocks that are open at a token.
+type nesting struct {
+	open   []bool // for each block, whether END may follow an expression, as it does in CASE and REPEAT
+	before mysqllex.Token
+
+	depth int // of brackets
+	// undecided holds the depth inside the bracket of each IF ( that may yet prove to be the function.
+	// Looking ahead from each would take quadratic time where they nest.
+	undecided []int
+}
+
+// follow reports whether the token opens or closes a block. It steps over the word after END.
+func (n *nesting) follow(c *mysqllex.Cursor) bool {
+	n.followBrackets(c)
+	switch {
+	case c.Is("end"):
+		n.close(c)
+	case c.Is("case"), c.Is("repeat") && c.Ahead().Tok.Punct != '(':
+		n.open = append(n.open, true)
+	case c.Is("if") && c.Ahead().Tok.Punct == '(':
+		n.undecided = append(n.undecided, n.depth+1)
+	case c.IsAny("begin", "loop", "while"), c.Is("if") && !atIfExists(c), c.Is("for") && c.Ahead().Ahead().Is("in"):
+		n.open = append(n.open, false)
+	default:
+		return false
 	}
+	return true
+}
+
+// followBrackets tells IF (...) THEN from the function, whose bracket holds a comma before any SELECT.
+func (n *nesting) followBrackets(c *mysqllex.Cursor) {
+	last := len(n.undecided) - 1
+	if last >= 0 && n.undecided[last] == n.depth && (c.Tok.Punct == ',' || c.Tok.Punct == ')' || c.Is("select")) {
+		n.undecided = n.undecided[:last]
+		if c.Tok.Punct != ',' {
+			n.open = append(n.open, false)
+		}
+	}
+	switch c.Tok.Punct {
+	case '(':
+		n.depth++
+	case ')':
+		n.depth--
+	}
+}
+
+func (n *nesting) close(c *mysqllex.Cursor) {
+	afterStatement := n.before.Punct == ';' || c.Says(n.before, "begin") || c.Says(n.before, "atomic")
+	last := len(n.open) - 1
+	if last < 0 || !afterStatement && !n.open[last] {
+		return // a column may be named end
+	}
+	n.open = n.open[:last]
+	if c.Ahead().IsAny("if", "case", "loop", "while", "repeat") || afterStatement && c.Ahead().Is("for") {
+		c.Next()
+	}
+}
+
+// atIfExists tells DROP TABLE IF EXISTS t from IF EXISTS (...) THEN.
+func atIfExists(at *mysqllex.Cursor) bool {
+	c := at.Ahead()
 	c.Take("not")
-	return !c.Take("exists") || c.Tok.Punct == '('
+	return c.Take("exists") && c.Tok.Punct != '('
 }

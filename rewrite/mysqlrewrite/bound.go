@@ -95,6 +95,9 @@ func (s *Statement) qualifierOf(ref mysqllex.TableRef) string {
 	quote := func(name mysqllex.Token) string {
 		return mysqllex.QuoteName(string(mysqllex.Unquote(s.code, name))) + "."
 	}
+	if ref.Portion {
+		return ""
+	}
 	if ref.Alias == ref.Table.Name() && ref.Table.Qualifier().IsName() {
 		return quote(ref.Table.Qualifier()) + quote(ref.Alias)
 	}
@@ -119,7 +122,7 @@ func (s *Statement) mayChange(ref mysqllex.TableRef, target *Target) bool {
 
 // goesBy ignores letter case, as some servers do. A table that is bounded needlessly fails closed.
 func (s *Statement) goesBy(ref mysqllex.TableRef, name mysqllex.Token) bool {
-	return bytes.EqualFold(mysqllex.Unquote(s.code, ref.Alias), mysqllex.Unquote(s.code, name))
+	return ref.Portion || bytes.EqualFold(mysqllex.Unquote(s.code, ref.Alias), mysqllex.Unquote(s.code, name))
 }
 
 // change puts the bounds before the app's own condition, which then never sees another tenant's row.
@@ -181,7 +184,7 @@ func (w *writer) boundToCaller(b *bound, c *targetColumn) {
 		w.hasTenant()
 		w.put(" AND ")
 	}
-	w.compare(b.qualifier+c.quoted, c, "=", w.connectionTenant)
+	w.compareWithCaller(b.qualifier+c.quoted, c, "=")
 	if w.tenant.Variable != "" {
 		w.put(" OR ")
 		w.hasTenant()

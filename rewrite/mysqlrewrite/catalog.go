@@ -16,14 +16,17 @@ var ErrDenied = mysqlcatalog.ErrDenied
 // A Table is what the catalog says about a table or a view. It never changes, and holds nothing of the policy.
 type Table struct{ facts mysqlcatalog.Table }
 
+// TableOf is for a caller inside this module that has run the lookup itself.
+func TableOf(facts *mysqlcatalog.Table) *Table { return &Table{facts: *facts} }
+
 // Size estimates the bytes that the table takes.
 func (t *Table) Size() int { return t.facts.Size() }
 
 // Lookup asks the server about a table. It uses SHOW, since information_schema leaves out temporary tables.
 func Lookup(ask Querier, name policy.TableName) (*Table, error) {
-	facts, err := mysqlcatalog.Lookup(mysqlcatalog.Querier(ask), name)
+	facts, err := mysqlcatalog.Lookup(mysqlcatalog.Querier(ask), name, mysqlcatalog.Thorough)
 	if err != nil {
 		return nil, err
 	}
-	return &Table{facts: *facts}, nil
+	return TableOf(facts), nil
 }

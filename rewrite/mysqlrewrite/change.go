@@ -16,6 +16,9 @@ type changeParts struct {
 	where   mysqllex.Span         // the condition; if there is none, empty and where it would go
 }
 
+// maxJoin is more tables than any server joins. The work on a statement grows with its tables times its assignments.
+const maxJoin = 128
+
 func (s *Statement) readChange(c *mysqllex.Cursor) (ok bool) {
 	p := &s.change
 	defined, _ := readWith(c)
@@ -44,6 +47,9 @@ func (s *Statement) readChange(c *mysqllex.Cursor) (ok bool) {
 			return false
 		}
 		p.where = condition.Span
+	}
+	if len(p.tables) > maxJoin {
+		return false
 	}
 	p.tables = slices.DeleteFunc(p.tables, func(ref mysqllex.TableRef) bool {
 		return !ref.Table.Qualifier().IsName() && slices.ContainsFunc(defined, func(name mysqllex.Token) bool {

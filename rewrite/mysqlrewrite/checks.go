@@ -7,9 +7,11 @@ import (
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
-// notesReach reports whether the guard keeps its answer in a variable for the later assignments. Only the
-// test of the same tenant is short and gives the same answer once assignments have run, and not on a blob.
-func (p *Plan) notesReach() bool {
+// notesReach reports whether the guard keeps its answer in a variable for the later assignments. Only
+// the tests of the tenant give the same answer once assignments have run, and not on a blob.
+func (p *Plan) notesReach() bool { return p.CanCapture() && p.checksMayChange() }
+
+func (p *Plan) checksMayChange() bool {
 	isBlob := func(c *targetColumn) bool { return c.Blob }
 	return p.decided.Has(rewrite.Visible) || p.decided.Has(rewrite.SameKey) || slices.ContainsFunc(p.Target.tenants, isBlob)
 }
@@ -21,6 +23,21 @@ func (w *writer) withinReach() {
 			w.put(" AND ")
 		}
 		w.check(&w.decided.Checks[i])
+	}
+}
+
+// stillWithinReach is withinReach for a later assignment, by when the row may have changed.
+// Where the guard's answer cannot be kept, as through a view on MySQL, it tests the tenant alone.
+func (w *writer) stillWithinReach() {
+	switch {
+	case w.notesReach():
+		w.put(varReach)
+	case !w.checksMayChange():
+		w.withinReach()
+	case w.decided.Checks[0].Kind == rewrite.SameTenant:
+		w.check(&w.decided.Checks[0])
+	default:
+		w.put("TRUE")
 	}
 }
 
@@ -87,7 +104,7 @@ func (w *writer) callersTenant(c *targetColumn) {
 		w.hasTenant()
 		w.put("=0 OR ")
 	}
-	w.compare(c.stored, c, "<=>", w.connectionTenant)
+	w.compareWithCaller(c.stored, c, "<=>")
 	w.put(")")
 }
 

@@ -2,6 +2,7 @@ package mysqlrewrite
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
@@ -19,6 +20,8 @@ const (
 	ChangesTables
 	// ChangesSchema means that any session's tables may have changed.
 	ChangesSchema
+	// SetsTransaction means that the next transaction may have been given an isolation level or an access mode.
+	SetsTransaction
 )
 
 // tailLength is how far from its end an upsert usually says DUPLICATE.
@@ -33,7 +36,8 @@ func Glance(sql []byte, updates bool) Hints {
 	if string(verb) == "insert" && skim(sql[max(0, len(sql)-tailLength):], false)&MayUpsert != 0 {
 		return MayUpsert
 	}
-	if semicolon := bytes.IndexByte(sql, ';'); semicolon >= 0 && len(trimEnd(sql[semicolon:])) > 0 {
+	semicolon := bytes.IndexByte(sql, ';')
+	if semicolon >= 0 && slices.ContainsFunc(sql[semicolon:], isContent) {
 		return skim(sql, updates)
 	}
 	switch string(verb) {
@@ -52,13 +56,8 @@ func Glance(sql []byte, updates bool) Hints {
 	return skim(sql, updates)
 }
 
-// trimEnd drops what the server drops from the end of a message.
-func trimEnd(sql []byte) []byte {
-	for len(sql) > 0 && (sql[len(sql)-1] == ';' || mysqllex.IsSpace(sql[len(sql)-1])) {
-		sql = sql[:len(sql)-1]
-	}
-	return sql
-}
+// isContent is false for the bytes that the server drops from the end of a message.
+func isContent(c byte) bool { return c != ';' && !mysqllex.IsSpace(c) }
 
 // firstWord skips spaces and those comments that every server skips.
 func firstWord(sql []byte) []byte {
@@ -79,7 +78,17 @@ func firstWord(sql []byte) []byte {
 	return nil
 }
 
-const keywordLength = 10
+// nextWord skips spaces only. A search for the end of a comment from each word of a text would take quadratic time.
+func nextWord(sql []byte) []byte {
+	sql = bytes.TrimLeft(sql, " \t\r\n")
+	n := 0
+	for n < len(sql) && n <= keywordLength && mysqllex.IsWordByte(sql[n]) {
+		n++
+	}
+	return sql[:n]
+}
+
+const keywordLength = 11
 
 // lower returns a word in lower case, or nothing if it is longer than any keyword of interest.
 func lower(buf *[keywordLength]byte, word []byte) []byte {
@@ -104,7 +113,7 @@ func skim(sql []byte, updates bool) (hints Hints) {
 		for i < len(sql) && mysqllex.IsLetter(sql[i]) {
 			i++
 		}
-		if i-start < 3 {
+		if i-start < 2 {
 			continue
 		}
 		switch string(lower(&buf, sql[start:i])) {
@@ -120,29 +129,39 @@ func skim(sql []byte, updates bool) (hints Hints) {
 			}
 		case "set":
 			setting = true
-		case "mode", "names", "char", "charset", "character", "collation", "limit":
-			if setting {
-				hints |= ChangesSettings
-			}
-		case "role":
-			if setting {
-				hints |= ChangesTables
-			}
 		case "use":
 			hints |= ifVerb(sql[:start], ChangesSettings)
 		case "call":
 			hints |= ifVerb(sql[:start], ChangesTables)
 		case "create", "alter", "drop", "rename", "grant", "revoke":
-			if defining = true; !mysqllex.Spells(firstWord(sql[i:]), "temporary") {
+			defining = true
+			if !mysqllex.Spells(nextWord(sql[i:]), "temporary") {
 				hints |= ifVerb(sql[:start], ChangesSchema|ChangesSettings) // the database in use may go
 			}
 		case "temporary":
 			if defining {
 				hints |= ChangesTables
 			}
+		default:
+			if setting {
+				hints |= settingHints(lower(&buf, sql[start:i]))
+			}
 		}
 	}
 	return hints
+}
+
+// settingHints returns what a SET may change that has this word in lower case, alone or as part of a variable's name.
+func settingHints(word []byte) Hints {
+	switch string(word) {
+	case "mode", "names", "char", "charset", "character", "collation", "limit", "gipk":
+		return ChangesSettings
+	case "role":
+		return ChangesTables
+	case "transaction", "tx":
+		return SetsTransaction
+	}
+	return 0
 }
 
 // ifVerb returns the hints if a statement can start after the text: that is, unless plain prose ends it.

@@ -34,18 +34,9 @@ const (
 )
 
 // wrapsAssignments reports whether the app's assignments would run on a row out of reach.
-// MySQL stops at the guard's error. MariaDB finishes the list first.
+// MySQL 8 stops at the guard's error. MariaDB and MySQL 5.7 finish the list first.
 func (w *writer) wrapsAssignments() bool {
-	return w.guard == guardNote || w.s.settings.dialect.MariaDB && (w.guard == guardRaise || w.guard == guardCapture)
-}
-
-// stillWithinReach is withinReach for a later assignment, by when the row may have changed.
-func (w *writer) stillWithinReach() {
-	if w.notesReach() {
-		w.put(varReach)
-	} else {
-		w.withinReach()
-	}
+	return w.guard == guardNote || w.s.settings.dialect.FinishesAssignments() && (w.guard == guardRaise || w.guard == guardCapture)
 }
 
 // guardAssignment writes the first assignment of the list, which gives its column the value that it has.
@@ -62,8 +53,8 @@ func (w *writer) foldsGuard() bool {
 	if w.guard != guardRaise || c == nil || w.Target.binding.Keeps(c.id) || c.Class == mysqlcatalog.ClassOther {
 		return false
 	}
-	if value.Kind == mysqllex.ExprOther { // MariaDB's is wrapped anyway. One that starts with the column, as n + 1 does, is of its type.
-		return w.s.settings.dialect.MariaDB || w.Target.column(mysqllex.Unquote(w.s.code, value.Ref.Name())) == c
+	if value.Kind == mysqllex.ExprOther { // It may be wrapped anyway. One that starts with the column, as n + 1 does, is of its type.
+		return w.wrapsAssignments() || w.Target.column(mysqllex.Unquote(w.s.code, value.Ref.Name())) == c
 	}
 	return w.isSent(value, c) || value.Kind == mysqllex.ExprLiteral && c.Class != mysqlcatalog.ClassTime
 }
@@ -146,7 +137,7 @@ func (w *writer) noteSentRow() {
 // entryPart writes the sent value of a key's part as bytes, which are UTF-8 if it is text.
 func (w *writer) entryPart(part mysqlcatalog.KeyPart) {
 	c, as := w.Target.named(part.Column), "binary"
-	if c.Collation != "" {
+	if c.Charset != "" {
 		as = "utf8mb4"
 	}
 	w.put("CAST(CONVERT(")

@@ -1,7 +1,7 @@
 package mysqlrewrite
 
 import (
-	"bytes"
+	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
@@ -10,28 +10,29 @@ import (
 // decideBlock lets a compound statement run only if nothing in it needs a fence. The proxy
 // could not answer for one statement of many, and the block's handlers could swallow a guard's error.
 func (p *Plan) decideBlock() {
+	texts := p.s.surveyStrings()
 	for _, inner := range p.s.inner {
-		p.decideInner(inner)
+		p.decideInner(inner, &texts)
 	}
 }
 
 // decideInner makes the block's plan at least as strict as one statement in it calls for.
-func (p *Plan) decideInner(s *Statement) {
+func (p *Plan) decideInner(s *Statement, texts *blockTexts) {
 	switch {
 	case s.literal != nil:
-		p.decideInner(s.literal)
+		p.decideInner(s.literal, texts)
 	case s.Kind == Execute:
 		if p.scope.Catalog.HoldsUpsert(s.Name()) {
 			p.opaqueAnywhere(rewrite.Dynamic, "a block executes a prepared upsert")
 		}
 	case s.Kind == Prepare, s.Kind == ExecuteImmediate:
-		if p.s.mayBuildUpsert(s) {
+		if texts.mayBeUpsert(s) {
 			p.opaqueAnywhere(rewrite.Dynamic, "a block runs text that may be one")
 		}
 	default:
 		inner := Plan{s: s, scope: p.scope, tables: p.tables, caller: p.caller}
 		inner.decide()
-		inner.leaveAsSent()
+		inner.leaveAsSent(rewrite.Dynamic, "it is inside a compound statement")
 		p.TrustsKeys = p.TrustsKeys || inner.TrustsKeys
 		if inner.Action > p.Action {
 			p.Target = inner.Target
@@ -40,15 +41,15 @@ func (p *Plan) decideInner(s *Statement) {
 	}
 }
 
-// leaveAsSent turns the plan of a statement inside a block into one that edits nothing.
-func (p *Plan) leaveAsSent() {
+// leaveAsSent turns the plan of a statement that the proxy cannot answer for into one that edits nothing.
+func (p *Plan) leaveAsSent(cause rewrite.Cause, why string) {
 	switch {
 	case p.Action == rewrite.Unfenced:
 	case p.decided.Kind == rewrite.Ignore: // it writes nothing foreign
-		p.Action, p.Rejection = rewrite.Unverified, nil
+		p.Action, p.Method, p.Rejection = rewrite.Unverified, AsSent, nil
 	case p.Rejection != nil, p.Target == nil:
 	case p.NeedsProxy():
-		p.cannot(rewrite.Dynamic, "it is inside a compound statement")
+		p.cannot(cause, "%s", why)
 	default:
 		p.Action = rewrite.Unfenced
 	}
@@ -68,28 +69,36 @@ func (p *Plan) NeedsProxy() bool {
 	return len(d.Checks) > 0
 }
 
-// mayBuildUpsert reports whether a block may give an upsert to one of its dynamic statements:
-// some string in it has the words, or the text comes from a variable that was set outside.
-func (s *Statement) mayBuildUpsert(dynamic *Statement) bool {
-	source := dynamic.code[dynamic.dynamic.source.Start:dynamic.dynamic.source.End]
-	outside := source[0] == '@'
+// blockTexts is what a block could give to its PREPARE and EXECUTE IMMEDIATE statements.
+type blockTexts struct {
+	upsertWords bool            // some string in it has the words of an upsert
+	assigned    map[string]bool // the user variables that it sets, in lower case
+}
+
+func (s *Statement) surveyStrings() blockTexts {
+	texts := blockTexts{assigned: map[string]bool{}}
 	var before mysqllex.Token
 	var c, inside mysqllex.Cursor
 	for c.Open(s.settings.dialect, s.Text, 0, 0); c.Tok.Kind != mysqllex.End; c.Next() {
 		text := s.Text[c.Tok.Start:c.Tok.End]
 		if c.Tok.Kind == mysqllex.String {
 			for inside.Open(c.Dialect, mysqllex.StringValue(c.Dialect, text), 0, 0); inside.Tok.Kind != mysqllex.End; inside.Next() {
-				if atUpsertWords(&inside) || inside.Is("duplicate") {
-					return true
-				}
+				texts.upsertWords = texts.upsertWords || atUpsertWords(&inside) || inside.Is("duplicate")
 			}
 		}
-		if bytes.EqualFold(text, source) && (c.Says(before, "set") || c.Says(before, "into")) {
-			outside = false
+		if c.Tok.Kind == mysqllex.Variable && (c.Says(before, "set") || c.Says(before, "into")) {
+			texts.assigned[strings.ToLower(string(text))] = true
 		}
 		before = c.Tok
 	}
-	return outside
+	return texts
+}
+
+// mayBeUpsert reports whether a dynamic statement may be given an upsert: some string
+// in the block has the words, or its text comes from a variable that was set outside.
+func (t *blockTexts) mayBeUpsert(dynamic *Statement) bool {
+	source := dynamic.code[dynamic.dynamic.source.Start:dynamic.dynamic.source.End]
+	return t.upsertWords || source[0] == '@' && !t.assigned[strings.ToLower(string(source))]
 }
 
 // NoSubsets gives up on a plan that sends statements with only some of the placeholders,

@@ -149,11 +149,17 @@ func (p *Plan) work(step func(*Plan)) {
 
 func (p *Plan) list() {
 	p.caller = p.scope.caller(p.s)
-	p.tables.addAll(p.s, p.caller)
+	if p.s.settings.dialect.Supported() {
+		p.tables.addAll(p.s, p.caller)
+	}
 }
 
 func (p *Plan) decide() {
 	s := p.s
+	if s.Kind != Plain && s.Kind != Routine && !s.settings.dialect.Supported() {
+		p.opaqueAnywhere(rewrite.Form, "the server is "+s.settings.ServerVersion()+", and the fence needs "+mysqllex.SupportedVersions)
+		return
+	}
 	switch s.Kind {
 	case Unreadable:
 		if s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)) {
@@ -171,6 +177,9 @@ func (p *Plan) decide() {
 	case Prepare, Execute, ExecuteImmediate:
 		p.opaqueAnywhere(rewrite.Dynamic, "prepared text runs other text")
 	case Plain, Routine, Deallocate:
+	}
+	if s.batched {
+		p.leaveAsSent(rewrite.Form, "BATCH runs it in several transactions")
 	}
 }
 
@@ -221,4 +230,15 @@ func (p *Plan) VariableQuery() string {
 	w.hasTenant()
 	w.put(" AS BINARY) LIMIT 1")
 	return string(w.q.Text)
+}
+
+// RestsOnTypes reports whether the text that is sent is only right for the types, collations, defaults and key
+// prefixes that the catalog gave. If so, stale facts can explain a refusal or an error about a value.
+// It is false unless a run that has failed leaves nothing behind, so that another can follow.
+func (p *Plan) RestsOnTypes() bool {
+	if p.Method == Bound {
+		return p.Target.Transactional()
+	}
+	rests := p.decided.Has(rewrite.CallersTenant) || p.decided.Has(rewrite.SameKey) || p.stamps && p.tenant.Variable != ""
+	return rests && p.Method != AsSent && p.repeatable()
 }

@@ -3,6 +3,7 @@ package mysqlrewrite
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +23,10 @@ type Settings struct {
 
 	dialect                                          mysqllex.Dialect
 	sqlMode, client, results, collation, selectLimit string
+
+	// account and role decide what the catalog shows. Only ReadSettings learns them, and hidesGeneratedKey.
+	account, role     string
+	hidesGeneratedKey bool
 }
 
 // ParseSettings decodes the row that SettingsQuery returns, with NULL as the empty string.
@@ -30,11 +35,14 @@ func ParseSettings(row []string) (*Settings, error) {
 		return nil, errors.New("the server did not tell its settings")
 	}
 	s := &Settings{Database: row[1], sqlMode: row[2], client: row[3], results: row[4], collation: row[5], selectLimit: row[6]}
-	var major, minor, patch int
-	if _, err := fmt.Sscanf(row[0], "%d.%d.%d", &major, &minor, &patch); err != nil {
-		return nil, fmt.Errorf("the server's version is %q: %w", row[0], err)
+	version, err := parseVersion(row[0])
+	if err != nil {
+		return nil, err
 	}
-	for _, value := range row[2:] {
+	if s.selectLimit == "-1" { // MySQL 5.7 casts the largest limit, which is the default, as a signed number
+		s.selectLimit = strconv.FormatUint(math.MaxUint64, 10)
+	}
+	for _, value := range []string{s.sqlMode, s.client, s.results, s.collation, s.selectLimit} {
 		if strings.ContainsFunc(value, func(r rune) bool { return r != ',' && (r >= 0x80 || !mysqllex.IsWordByte(byte(r))) }) {
 			return nil, fmt.Errorf("the server reports the setting %q", value)
 		}
@@ -43,7 +51,7 @@ func ParseSettings(row []string) (*Settings, error) {
 	has := func(mode string) bool { return slices.Contains(modes, mode) }
 	maria := strings.Contains(row[0], "MariaDB")
 	s.dialect = mysqllex.Dialect{
-		MariaDB: maria, Version: major*10000 + minor*100 + patch, Charset: mysqllex.CharsetOf(s.client),
+		MariaDB: maria, TiDB: strings.Contains(row[0], "TiDB"), Version: version, Charset: mysqllex.CharsetOf(s.client),
 		NoBackslash: has("NO_BACKSLASH_ESCAPES"), ANSIQuotes: has("ANSI_QUOTES"),
 		Brackets: maria && has("MSSQL"), Oracle: maria && has("ORACLE"),
 		Simultaneous: has("SIMULTANEOUS_ASSIGNMENT"), ZeroIsAnID: has("NO_AUTO_VALUE_ON_ZERO"),
@@ -51,10 +59,20 @@ func ParseSettings(row []string) (*Settings, error) {
 	return s, nil
 }
 
+// Dialect is for a caller inside this module that has to know the server's habits.
+func (s *Settings) Dialect() mysqllex.Dialect { return s.dialect }
+
+// Charset names the character set of the session's statements, and so of the names in them.
+func (s *Settings) Charset() string { return s.client }
+
+// Grantee stands for the account and the active roles, whose privileges decide what the catalog shows.
+func (s *Settings) Grantee() string { return strconv.Quote(s.account) + strconv.Quote(s.role) }
+
 // ForCatalog returns the nearest settings under which the catalog's answers are
 // whole, in their usual syntax, and in the character set of the statements.
 func (s *Settings) ForCatalog() *Settings {
 	c := *s
+	c.hidesGeneratedKey = false
 	if limit, _ := strconv.ParseUint(c.selectLimit, 10, 64); limit < 1<<16 {
 		c.selectLimit = "65536"
 	}
@@ -85,6 +103,9 @@ func (s *Settings) SwitchTo(to *Settings) string {
 	set("character_set_results", s.results, to.results, "_latin1'%s'", "NULL")
 	set("collation_connection", s.collation, to.collation, "_latin1'%s'", "DEFAULT")
 	set("sql_select_limit", s.selectLimit, to.selectLimit, "%s", "DEFAULT")
+	if s.hidesGeneratedKey != to.hidesGeneratedKey {
+		changes = append(changes, showGeneratedKey+" = "+strconv.FormatBool(!to.hidesGeneratedKey))
+	}
 	if len(changes) == 0 {
 		return ""
 	}

@@ -143,7 +143,7 @@ func (w *writer) editRow(r *row) {
 		case i == w.tenantAt && w.stamps && value.Kind == mysqllex.ExprDefault:
 			w.drop(value.Span)
 			w.put(" ")
-			w.stamp()
+			w.stampInRow()
 			w.put(" ")
 		case w.q.KeepsID && i < len(w.written) && w.written[i] == w.Target.auto:
 			w.drop(value.Span)
@@ -166,7 +166,7 @@ func (w *writer) editRow(r *row) {
 	}
 	if w.addsTenant() {
 		add(w.Target.tenants[0])
-		w.stamp()
+		w.stampInRow()
 	}
 	if w.addsID() {
 		add(w.Target.auto)

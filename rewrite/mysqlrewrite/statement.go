@@ -2,6 +2,7 @@ package mysqlrewrite
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
@@ -44,6 +45,7 @@ type Statement struct {
 	end       int // of the last token
 	params    int
 	explained bool // under ANALYZE, which runs the statement and returns its plan
+	batched   bool // under TiDB's BATCH, which runs it a few rows at a time
 
 	table   mysqllex.Path
 	verb    mysqllex.Token
@@ -70,12 +72,16 @@ func (s *Statement) read(sql []byte, settings *Settings, updates bool, depth int
 	}
 	s.end, s.params, s.hasNote = c.Last, c.Params, c.SawComment
 	s.Text = sql[:c.Tok.Start]
-	if rest := sql[c.Tok.End:]; len(trimEnd(rest)) > 0 {
+	rest := sql[c.Tok.End:]
+	if slices.ContainsFunc(rest, isContent) {
 		s.Rest = rest
 	}
 	s.code = s.Text
-	if (c.Doubtful || c.Unclosed || c.InCode) && (s.Kind != Plain || skim(sql, updates)&MayUpsert != 0) {
-		s.Kind, s.Text, s.Rest = Unreadable, sql, nil // where it ends is unknown too
+	if c.Doubtful || c.Unclosed || c.InCode {
+		s.Text, s.code, s.Rest = sql, sql, nil // where it ends is unknown
+		if s.Kind != Plain || skim(sql, updates)&MayUpsert != 0 {
+			s.Kind = Unreadable
+		}
 	} else if c.SawCode && s.Kind != Plain {
 		s.blankMarkers()
 	}
@@ -121,7 +127,7 @@ func (s *Statement) recognise(c *mysqllex.Cursor, updates bool) {
 	}
 }
 
-// prefixes steps over what MariaDB allows before a statement that it then runs.
+// prefixes steps over what a server allows before a statement that it then runs.
 func (s *Statement) prefixes(c *mysqllex.Cursor) {
 	for {
 		switch {
@@ -134,6 +140,9 @@ func (s *Statement) prefixes(c *mysqllex.Cursor) {
 				c.Skip()
 			}
 			s.explained = true
+		case c.Is("batch") && c.Ahead().IsAny("on", "limit"):
+			c.SkipTo("insert", "replace", "update", "delete")
+			s.batched = true
 		default:
 			return
 		}

@@ -4,7 +4,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
@@ -186,6 +185,24 @@ func (w *writer) fallback(c *targetColumn) {
 	}
 }
 
+// stampInRow is stamp for a row of VALUES or SET. There the server can read the column's default itself, which is never stale.
+func (w *writer) stampInRow() {
+	c := w.Target.tenants[0]
+	if w.tenant.Variable == "" || !c.ConstantDefault {
+		w.stamp()
+		return
+	}
+	w.put("IF(")
+	w.hasTenant()
+	w.put(",")
+	w.connectionTenant()
+	if c.Charset == "" {
+		w.put(",DEFAULT(", c.quoted, "))")
+	} else { // an explicit collation settles any clash between the variable's and the column's
+		w.put(",CONVERT(DEFAULT(", c.quoted, ") USING utf8mb4) COLLATE utf8mb4_bin)")
+	}
+}
+
 // stamp writes the connection's tenant or, if it turns out to have none, the column's default.
 func (w *writer) stamp() {
 	if w.tenant.Variable == "" {
@@ -199,28 +216,4 @@ func (w *writer) stamp() {
 	w.put(",")
 	w.fallback(w.Target.tenants[0])
 	w.put(")")
-}
-
-// compare compares a stored column with a value that has not been through that column. The server's
-// own conversions would make 'acme' equal 0 and '7up' equal 7, and refuse to mix two collations.
-func (w *writer) compare(stored string, c *targetColumn, operator string, value func()) {
-	switch charset, _, collated := strings.Cut(c.Collation, "_"); {
-	case collated: // an enum too
-		w.put(stored, operator, "CONVERT(")
-		value()
-		w.put(" USING ", charset, ") COLLATE ", c.Collation)
-	case c.Class == mysqlcatalog.ClassBinary:
-		w.put(stored, operator, "CAST(")
-		value()
-		w.put(" AS BINARY)")
-	case c.Class == mysqlcatalog.ClassInteger:
-		w.put("(", stored, operator, "CAST(")
-		value()
-		w.put(" AS DECIMAL(20)) AND CAST(", stored, "+0 AS CHAR)", operator, "CAST(")
-		value()
-		w.put(" AS CHAR))")
-	default:
-		w.put(stored, operator)
-		value()
-	}
 }

@@ -30,8 +30,9 @@ const (
 
 // Status flags.
 const (
-	StatusAutocommit    = mysql.SERVER_STATUS_AUTOCOMMIT
-	StatusInTransaction = mysql.SERVER_STATUS_IN_TRANS
+	StatusAutocommit         = mysql.SERVER_STATUS_AUTOCOMMIT
+	StatusInTransaction      = mysql.SERVER_STATUS_IN_TRANS
+	StatusNoBackslashEscapes = mysql.SERVER_STATUS_NO_BACKSLASH_ESCAPED
 )
 
 // Error codes that both servers have.

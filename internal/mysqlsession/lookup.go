@@ -1,0 +1,107 @@
+package mysqlsession
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
+	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
+)
+
+// readTable asks the server about a table, for statements under those settings, and leaves the session as it was.
+func (s *conn) readTable(name policy.TableName, readUnder *mysqlrewrite.Settings) (table *mysqlcatalog.Table, err error) {
+	status, err := s.currentStatus()
+	if err != nil {
+		return nil, err
+	}
+	manner := mysqlcatalog.Thorough
+	if status&mysqlwire.StatusInTransaction != 0 && readUnder.Dialect().ListsFromSnapshot() {
+		manner = mysqlcatalog.InSnapshot
+	}
+	err = s.apartFromNextTransaction(status, func() error {
+		return s.within(readUnder.ForCatalog(), func() error {
+			ask, err := s.prefetch(mysqlcatalog.Opening(name, manner))
+			if err != nil {
+				return err
+			}
+			table, err = mysqlcatalog.Lookup(ask, name, manner)
+			return err
+		})
+	})
+	return table, err
+}
+
+// currentStatus returns the server's status flags, and asks for them if an error has left them unknown.
+func (s *conn) currentStatus() (uint16, error) {
+	status, known := s.relay.Status()
+	if known {
+		return status, nil
+	}
+	_, err := s.call([]byte{mysqlwire.ComPing}, nil, mysqlwire.Single)
+	status, _ = s.relay.Status()
+	return status, err
+}
+
+// apartFromNextTransaction keeps work from starting the client's next transaction, and from using up what
+// SET TRANSACTION has set for it. MySQL 8 answers SHOW from InnoDB tables, which does both.
+// A transaction that ends by turning autocommit on leaves those characteristics waiting.
+func (s *conn) apartFromNextTransaction(status uint16, work func() error) error {
+	const off, on = "SET autocommit = 0", "SET autocommit = 1"
+	autocommit := status&mysqlwire.StatusAutocommit != 0
+	if status&mysqlwire.StatusInTransaction != 0 || autocommit && !s.facts.setsTransaction {
+		return work()
+	}
+	var err error
+	restore := []string{on, off}
+	if autocommit {
+		err, restore = s.do(off), []string{on}
+	}
+	if err == nil {
+		err = work()
+	}
+	if ignoreServerError(err) != nil {
+		return err
+	}
+	status, known := s.relay.Status()
+	if !autocommit && known && status&mysqlwire.StatusInTransaction == 0 {
+		return err
+	}
+	return cmp.Or(mustSucceed(insist(func() error { return s.do(restore...) })), err)
+}
+
+// prefetch sends queries in one write, and returns a Querier that has their answers ready.
+func (s *conn) prefetch(queries []string) (mysqlcatalog.Querier, error) {
+	ready := map[string]*answer{}
+	for _, sql := range queries {
+		ready[sql] = s.post(sql)
+	}
+	// A KILL QUERY counts even where it lands on an answer that turns out not to be needed.
+	for _, sql := range queries {
+		_, err := ready[sql].wait()
+		if endsStatement(err) {
+			return nil, err
+		}
+	}
+	return func(sql string) ([][]string, error) {
+		a := ready[sql]
+		if a == nil {
+			return s.askCatalog(sql)
+		}
+		delete(ready, sql)
+		return catalogRows(a)
+	}, nil
+}
+
+func (s *conn) askCatalog(sql string) ([][]string, error) { return catalogRows(s.post(sql)) }
+
+// catalogRows marks the errors that say what the login may not see. Under LOCK TABLES it may read a table by its locked alias only.
+func catalogRows(a *answer) ([][]string, error) {
+	rows, err := a.rows()
+	e, failed := serverError(err)
+	if failed && (denies(e) || e.Code == mysqlwire.CodeTableNotLocked) {
+		return nil, fmt.Errorf("%w: %w", mysqlcatalog.ErrDenied, e)
+	}
+	return rows, err
+}

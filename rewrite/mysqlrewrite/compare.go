@@ -1,0 +1,59 @@
+package mysqlrewrite
+
+import (
+	"strconv"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+)
+
+// compare compares a stored column with a value that has not been through that column. The server's
+// own conversions would make 'acme' equal 0 and '7up' equal 7, and refuse to mix two collations.
+func (w *writer) compare(stored string, c *targetColumn, operator string, value func()) {
+	switch {
+	case w.s.settings.dialect.DeprecatesCharset(c.Charset):
+		// Naming that character set would add a warning. MySQL lets the result of JSON_UNQUOTE take the column's collation.
+		w.put(stored, operator, "JSON_UNQUOTE(JSON_QUOTE(CONVERT(")
+		value()
+		w.put(" USING utf8mb4)))")
+	case c.Charset != "": // an enum too
+		w.put(stored, operator, "CONVERT(")
+		value()
+		w.put(" USING ", c.Charset, ")")
+		if c.Collation != "" {
+			w.put(" COLLATE ", c.Collation)
+		}
+	case c.Class == mysqlcatalog.ClassBinary:
+		w.put(stored, operator, "CAST(")
+		value()
+		w.put(" AS BINARY)")
+	case c.Class == mysqlcatalog.ClassInteger:
+		w.put("(", stored, operator, "CAST(")
+		value()
+		w.put(" AS DECIMAL(20)) AND CAST(", stored, "+0 AS CHAR)", operator, "CAST(")
+		value()
+		w.put(" AS CHAR))")
+	default:
+		w.put(stored, operator)
+		value()
+	}
+}
+
+// compareWithCaller compares a stored column with the connection's tenant. A literal takes the column's own
+// type and collation, so where it converts exactly, the comparison stays right after the column is altered.
+func (w *writer) compareWithCaller(stored string, c *targetColumn, operator string) {
+	value := w.tenant.Value
+	exact := c.Charset != "" && isASCII(value) || c.Class == mysqlcatalog.ClassInteger && isShortInteger(value)
+	if value == "" || !exact {
+		w.compare(stored, c, operator, w.connectionTenant)
+		return
+	}
+	w.put(stored, operator)
+	w.connectionTenant()
+}
+
+// isShortInteger reports whether text is an integer as the server prints it, and short enough to be exact as a double.
+func isShortInteger(text string) bool {
+	const exactDigits = 15
+	n, err := strconv.ParseInt(text, 10, 64)
+	return err == nil && len(text) <= exactDigits && strconv.FormatInt(n, 10) == text
+}
