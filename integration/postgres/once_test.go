@@ -116,7 +116,7 @@ type saboteur struct {
 }
 
 // ownStatement matches the start of a statement of the proxy's in a Query. The tests spell theirs in lower case.
-var ownStatement = regexp.MustCompile(`BEGIN|COMMIT|SAVEPOINT fenceproxy|SELECT +(WHERE NOT|pg_catalog.concat\(pg_catalog.current_setting)`)
+var ownStatement = regexp.MustCompile(`BEGIN|COMMIT|SAVEPOINT fenceproxy|SELECT pg_catalog.concat\(pg_catalog.current_setting|;SELECT pg_catalog.ts_stat`)
 
 func (s *saboteur) arm(fault string, countdown int) {
 	s.Lock()
@@ -161,7 +161,7 @@ func (s *saboteur) copy(dst io.Writer, src io.Reader) {
 		body := string(message[typeSize+4:])
 		switch {
 		case message[0] == 'Q':
-			text := ownStatement.ReplaceAllStringFunc(strings.TrimSuffix(body, "\x00"), func(own string) string { return s.strike() + ";" + own })
+			text := ownStatement.ReplaceAllStringFunc(strings.TrimSuffix(body, "\x00"), func(own string) string { return ";" + s.strike() + ";" + own })
 			message, _ = (&pg.Query{String: text}).Encode(nil)
 		case message[0] == 'P' && strings.HasPrefix(body, private):
 			fault := s.strike()

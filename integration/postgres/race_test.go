@@ -204,9 +204,13 @@ func TestDoNothingMeetsARowThatIsCommittedWhileItWaits(t *testing.T) {
 		rival := b.connect(b.server.Addr)
 		for _, strategy := range strategies {
 			conn := b.connect(b.proxy(modes[strategy]).Addr)
-			for _, source := range []string{"VALUES (7, 'us', 'fresh'), (8, 'us', 'raced')", "SELECT 7, 'us', 'fresh' UNION ALL SELECT 8, 'us', 'raced'"} {
+			for source, fresh := range map[string]int{
+				"VALUES (8, 'us', 'raced')":                                 0,
+				"VALUES (7, 'us', 'fresh'), (8, 'us', 'raced')":             1,
+				"SELECT 7, 'us', 'fresh' UNION ALL SELECT 8, 'us', 'raced'": 1,
+			} {
 				for _, how := range []way{simple, unnamed} {
-					for owner, want := range map[string]string{"them": "Key (slug)=(raced) already exists", "us": "INSERT 0 1"} {
+					for owner, want := range map[string]string{"them": "Key (slug)=(raced) already exists", "us": fmt.Sprint("INSERT 0 ", fresh)} {
 						b.exec("DELETE FROM docs WHERE id > 3")
 						check(t, run(t, rival, "BEGIN; INSERT INTO docs VALUES (9, '"+owner+"', 'raced')"))
 						got := make(chan answer)
@@ -217,7 +221,7 @@ func TestDoNothingMeetsARowThatIsCommittedWhileItWaits(t *testing.T) {
 						check(t, run(t, rival, "COMMIT"))
 						a := <-got
 						kept := b.value("SELECT count(*) FROM docs WHERE id = 7") == "1"
-						if !strings.Contains(a.text, want) || kept != (owner == "us") {
+						if !strings.Contains(a.text, want) || kept != (owner == "us" && fresh == 1) {
 							t.Errorf("%s, %s, %s, a row of %q: got %s, and the new row is kept: %t", strategy, how, source, owner, a.text, kept)
 						}
 					}

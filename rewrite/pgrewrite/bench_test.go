@@ -57,3 +57,21 @@ func BenchmarkNoUpsert(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkDoNothing plans each statement anew, since its check holds the statement's values.
+func BenchmarkDoNothing(b *testing.B) {
+	for _, rows := range []int{1, 1000, 10_000} {
+		b.Run(fmt.Sprint(rows, "rows"), func(b *testing.B) {
+			text := []byte("INSERT INTO docs VALUES " + strings.Repeat(", (123456, 'bolt', 'someone@example.com', 'a title')", rows)[2:] + " ON CONFLICT DO NOTHING")
+			p := policyWith(b, "")
+			planner, catalog := New("MARK").Planner(p, "app"), newCatalog(p)
+			var st pglex.Statement
+			b.ReportAllocs()
+			for b.Loop() {
+				st.Scan(text, 0, pglex.Mode{})
+				plan, _ := planner.Plan(&st, tenant.Claim{}, catalog)
+				spliced(&st, plan)
+			}
+		})
+	}
+}

@@ -39,7 +39,7 @@ type Plan struct {
 	sites   []site
 	cells   []Edit // of a plan that is not Reusable, within the rows of VALUES
 	denials []denial
-	// notes lists the actions whose guards leave their marker in a setting, and rechecks holds the conditions that trailer runs.
+	// notes lists the actions whose guards leave their marker in a setting, and rechecks holds the calls that trailer makes first.
 	notes    []rewrite.Action
 	rechecks []string
 	trailer  string

@@ -12,7 +12,7 @@ import (
 
 // This file spells a skipCheck. The lookup in the statement has the statement's snapshot. That
 // shows no row which is committed meanwhile, or which the statement itself inserts. So the lookup
-// leaves the keys that matched nothing in a setting, and a recheck in the trailer looks them up again.
+// leaves a recheck in a setting: a query for the keys that matched nothing, which the trailer runs.
 
 const (
 	// maxRechecked bounds the keys that one statement leaves in the setting.
@@ -33,18 +33,7 @@ func (c *skipCheck) spell(rechecks bool) *rewrite.Rejection {
 	unmatched := c.sentTable(c.sentText()) + " WHERE " + c.keysStand() + " AND COALESCE(" + verdicts + ") IS NULL"
 	check := "(SELECT pg_catalog.count(*) FROM " + unmatched + ")"
 	if rechecks {
-		var lists []string
-		for i := range c.columns {
-			lists = append(lists, cast("pg_catalog.array_agg("+placeName(i)+")", textType))
-		}
-		if c.piped {
-			// The sort reads every row, so the LIMIT bounds the setting and not the lookup.
-			unmatched = "(SELECT " + placeNames(len(c.columns)) + " FROM " + unmatched + " ORDER BY 1 LIMIT " + maxRechecked + ") fenceproxy_new"
-		}
-		setting := fmt.Sprint("fenceproxy.unmatched", len(c.plan.rechecks))
-		note := "pg_catalog.set_config('" + setting + "', " + cast("ARRAY["+strings.Join(lists, ", ")+"]", textType) + ", true)"
-		check = "(SELECT " + note + " FROM " + unmatched + " HAVING pg_catalog.bool_or(true))"
-		c.plan.rechecks = append(c.plan.rechecks, c.recheck(setting))
+		check = c.leaveRecheck(unmatched)
 	}
 	if c.piped {
 		c.pipe(check)
@@ -202,14 +191,42 @@ func (c *skipCheck) listedKeys(column int, typ string) string {
 	return "ARRAY[" + strings.Join(values, ", ") + "]"
 }
 
-// recheck spells a condition for the trailer, which looks up the keys in the setting and clears it.
-// ts_stat is the built-in function that runs a query given as text. So nothing is planned
-// where every row was matched, and the planner gets the keys as constants.
-func (c *skipCheck) recheck(setting string) string {
+// leaveRecheck spells a subquery that leaves a recheck for the unmatched rows, and has the trailer run it.
+// The setting holds a label and the query. The trailer runs the query only if it comes to the same label.
+func (c *skipCheck) leaveRecheck(unmatched string) string {
+	quote := func(text string) string { return "$" + c.plan.mark + "$" + text + "$" + c.plan.mark + "$" }
+	label, list := "'"+c.plan.mark+"//'", func(column string) string { return "pg_catalog.array_agg(" + column + ")" }
+	switch {
+	case c.piped:
+		// The sort reads every row, so the LIMIT bounds the setting and not the lookup.
+		unmatched = "(SELECT " + placeNames(len(c.columns)) + " FROM " + unmatched + " ORDER BY 1 LIMIT " + maxRechecked + ") fenceproxy_new"
+		fallthrough
+	case len(c.rows) > 1:
+		unmatched += " HAVING pg_catalog.bool_or(true)"
+	default:
+		// A lone row that has been inserted needs no recheck. It has changed the transaction's count of the table's new rows.
+		table := "(" + cast(quote(c.qualifiedName()), "pg_catalog.regclass") + ")"
+		count := "pg_catalog.int8mi(pg_catalog.pg_stat_get_xact_tuples_inserted" + table + ", pg_catalog.pg_stat_get_xact_tuples_deleted" + table + ")"
+		label, list = "pg_catalog.concat('"+c.plan.mark+"/', "+count+", '/')", func(column string) string { return "ARRAY[" + column + "]" }
+	}
+	setting := fmt.Sprint("fenceproxy.recheck", len(c.plan.rechecks))
+	// ts_stat is the built-in function that runs a query given as text. It does nothing with NULL.
+	c.plan.rechecks = append(c.plan.rechecks, "pg_catalog.ts_stat((pg_catalog.string_to_array("+takeSetting(setting)+", "+label+"))[2])")
+
+	arguments := quote(strings.NewReplacer("%", "%%", percent, "%").Replace(percent+"s"+c.recheck())) + ", " + label
+	for i := range c.columns {
+		arguments += ", " + list(placeName(i))
+	}
+	return "(SELECT pg_catalog.set_config('" + setting + "', pg_catalog.format(" + arguments + "), true) FROM " + unmatched + ")"
+}
+
+// recheck spells a template for format, whose arguments from the second on are arrays of the columns' text.
+// As a query of its own it is planned only when it is needed, and the planner gets the keys as constants.
+func (c *skipCheck) recheck() string {
 	// The row that it finds may be the statement's own, and a new row need not be visible or the caller's.
 	g := *c.gate
 	g.plan.Checks = slices.DeleteFunc(slices.Clone(g.plan.Checks), func(check rewrite.Check) bool { return check.Kind != rewrite.SameTenant })
-	noted := func(column int) string { return cast(fmt.Sprint(percent, column+1, "$L"), textType+"[]") }
+	noted := func(column int) string { return cast(fmt.Sprint(percent, column+2, "$L"), textType+"[]") }
 	verdicts, _ := c.lookups(&g, func(column int, typ string) string { return fromText(noted(column), typ, "[]") })
 	if c.findsHidden() {
 		verdicts += ", " + c.hidden()
@@ -218,14 +235,8 @@ func (c *skipCheck) recheck(setting string) string {
 	for i := range c.columns {
 		lists = append(lists, "pg_catalog.unnest("+noted(i)+")")
 	}
-	query := "SELECT CAST(NULL AS pg_catalog.tsvector) FROM " + c.sentTable("SELECT * FROM ROWS FROM ("+strings.Join(lists, ", ")+") fenceproxy_noted") +
-		" WHERE NOT COALESCE(" + verdicts + ")"
-	quote := "$" + c.plan.mark + "$"
-	template := quote + strings.NewReplacer("%", "%%", percent, "%").Replace(query) + quote
-	value := "pg_catalog.current_setting('" + setting + "', true)"
-	arguments := "pg_catalog.array_append(" + cast(value, textType+"[]") + ", pg_catalog.set_config('" + setting + "', '', true))"
-	return "NOT EXISTS (SELECT FROM pg_catalog.ts_stat(CASE WHEN pg_catalog.textne(" + value + ", '') THEN pg_catalog.format(" +
-		template + ", VARIADIC " + arguments + ") END))"
+	sent := c.sentTable("SELECT * FROM ROWS FROM (" + strings.Join(lists, ", ") + ") fenceproxy_noted")
+	return "SELECT CAST(NULL AS pg_catalog.tsvector) FROM " + sent + " WHERE NOT COALESCE(" + verdicts + ")"
 }
 
 // hidden spells the verdict on a sent row that has no visible match although the statement has run.

@@ -22,25 +22,33 @@ func (b *builder) expectNote(action rewrite.Action) {
 }
 
 // Trailer returns a query that must run right behind the statement and in its transaction,
-// or "" if none is needed. It takes no parameters. Its one row is for ReadTrailer, and
+// or "" if none is needed. It takes no parameters. Its row, if it gives one, is for ReadTrailer, and
 // an error from it means what it would mean from the statement.
 func (p *Plan) Trailer() string { return p.trailer }
 
 // spellTrailer spells a query that runs the rechecks, and then reads and clears the notes of these actions.
 func (p *Plan) spellTrailer(actions ...rewrite.Action) string {
-	if len(actions)+len(p.rechecks) == 0 {
+	if len(actions) == 0 && len(p.rechecks) == 0 {
 		return ""
 	}
-	var list []string
-	for _, action := range actions {
-		setting := noteSetting(action)
-		list = append(list, "pg_catalog.concat(pg_catalog.current_setting('"+setting+"', true), pg_catalog.set_config('"+setting+"', '', true))")
+	if len(actions) == 0 {
+		return "SELECT " + strings.Join(p.rechecks, ", ")
 	}
-	sql := "SELECT " + strings.Join(list, ", ")
+	var notes []string
+	for _, action := range actions {
+		notes = append(notes, takeSetting(noteSetting(action)))
+	}
+	sql := "SELECT " + strings.Join(notes, ", ")
 	if len(p.rechecks) > 0 {
-		sql += " WHERE " + strings.Join(p.rechecks, " AND ")
+		// A recheck gives no rows.
+		sql += " WHERE NOT EXISTS (SELECT " + strings.Join(p.rechecks, ", ") + ")"
 	}
 	return sql
+}
+
+// takeSetting spells the value of a setting, which it leaves empty.
+func takeSetting(name string) string {
+	return "pg_catalog.concat(pg_catalog.current_setting('" + name + "', true), pg_catalog.set_config('" + name + "', '', true))"
 }
 
 // ReadTrailer returns the verdict: the refusal for which the statement must
