@@ -58,8 +58,9 @@ func namedRun(name string, args ...string) messages {
 }
 
 // play sends the script, and returns every reply up to the end of one more query.
+// A ParameterStatus may come at any point, so each is listed with the next ReadyForQuery, where PostgreSQL 14 sends it.
 func (r *raw) play(script messages) string {
-	var seen strings.Builder
+	var seen, settings strings.Builder
 	for _, m := range append(slices.Clone(script), query("SELECT 'in step'"), until{reply: "DataRow [in step]"}, ready) {
 		stop, ok := m.(until)
 		if !ok {
@@ -73,7 +74,15 @@ func (r *raw) play(script messages) string {
 				r.t.Fatalf("%v after:\n%s", err, &seen)
 			}
 			line = spell(reply)
-			seen.WriteString(line + "\n")
+			switch reply.(type) {
+			case *pg.ParameterStatus:
+				settings.WriteString(line + "\n")
+			case *pg.ReadyForQuery:
+				seen.WriteString(settings.String() + line + "\n")
+				settings.Reset()
+			default:
+				seen.WriteString(line + "\n")
+			}
 		}
 	}
 	return seen.String()
