@@ -17,6 +17,33 @@ type field struct {
 	key  string
 	set  func(value any) error // takes what the TOML library decoded
 	show func() string         // as TOML; empty when unset
+	// isSQL is set for a value in which ${NAME} has no meaning of ours.
+	isSQL bool
+}
+
+// read sets the field from the file's value.
+func (f field) read(value any) (err error) {
+	if !f.isSQL {
+		value, err = expand(value)
+	}
+	if err != nil {
+		return err
+	}
+	return f.set(value)
+}
+
+// print spells the value so that read gives it back.
+func (f field) print() string {
+	if f.isSQL {
+		return f.show()
+	}
+	return escapeReferences(f.show())
+}
+
+func condition(key string, target *string) field {
+	f := text(key, target, asIs)
+	f.isSQL = true
+	return f
 }
 
 // describe names a value's type for an error.
@@ -74,7 +101,7 @@ func text[T ~string](key string, target *T, parse func(string) (T, error)) field
 		*target, err = parse(s)
 		return err
 	}
-	return field{key, set, func() string {
+	return field{key: key, set: set, show: func() string {
 		if *target == "" {
 			return ""
 		}
@@ -84,6 +111,24 @@ func text[T ~string](key string, target *T, parse func(string) (T, error)) field
 
 // synonyms maps other spellings to a word. They are accepted for every key that takes the word.
 var synonyms = map[string]string{"postgresql": "postgres", "pg": "postgres", "mariadb": "mysql", "warning": "warn"}
+
+// meanings maps words that people reach for to those that they may mean. Their spelling would mislead: "on" is nearest to "off".
+var meanings = []struct{ said, meant []string }{
+	{strings.Fields("on true yes 1 enable enabled active block deny"), strings.Fields("enforce fence refuse reject require verify-full")},
+	{strings.Fields("off false no 0 none disable disabled"), strings.Fields("off pass allow")},
+	{strings.Fields("audit log monitor report warn permissive dry-run"), strings.Fields("observe")},
+}
+
+// suggest returns the word that s most likely stands for, or "".
+func suggest(s string, words []string) string {
+	for _, meaning := range meanings {
+		at := slices.IndexFunc(words, func(word string) bool { return slices.Contains(meaning.meant, word) })
+		if at >= 0 && slices.Contains(meaning.said, s) {
+			return words[at]
+		}
+	}
+	return nearest(s, words)
+}
 
 // pick returns the word that s spells, in any letter case and with _ for -.
 func pick[T ~string](s string, words ...T) (T, error) {
@@ -97,7 +142,7 @@ func pick[T ~string](s string, words ...T) (T, error) {
 		quoted = append(quoted, quote(string(w)))
 	}
 	message := fmt.Sprintf("%q is not one of %s", s, strings.Join(quoted, ", "))
-	if near := nearest(folded, plain); near != "" {
+	if near := suggest(folded, plain); near != "" {
 		message += fmt.Sprintf("; did you mean %q?", near)
 	}
 	return "", errors.New(message)
@@ -152,7 +197,7 @@ func list[T comparable](key string, target *[]T, parse func(string) (T, error)) 
 		}
 		return nil
 	}
-	return field{key, set, func() string {
+	return field{key: key, set: set, show: func() string {
 		if *target == nil {
 			return ""
 		}
@@ -174,7 +219,7 @@ func number(key string, target *int, least, most int) field {
 		*target = n
 		return nil
 	}
-	return field{key, set, func() string { return strconv.Itoa(*target) }}
+	return field{key: key, set: set, show: func() string { return strconv.Itoa(*target) }}
 }
 
 func duration(key string, target *time.Duration, least time.Duration) field {
@@ -190,7 +235,7 @@ func duration(key string, target *time.Duration, least time.Duration) field {
 		*target = d
 		return nil
 	}
-	return field{key, set, func() string { return quote(target.String()) }}
+	return field{key: key, set: set, show: func() string { return quote(target.String()) }}
 }
 
 // sizePattern reads MB as MiB, as the settings of both servers do.
@@ -211,7 +256,7 @@ func size(key string, target *int, least, most int) field {
 		*target = int(n)
 		return nil
 	}
-	return field{key, set, func() string { return quote(showSize(*target)) }}
+	return field{key: key, set: set, show: func() string { return quote(showSize(*target)) }}
 }
 
 func showSize(n int) string {

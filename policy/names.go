@@ -74,6 +74,14 @@ func qualifiedColumn(s string) (ColumnName, error) {
 	return ColumnName{Table: TableName{Schema: parts[0], Name: parts[1]}, Name: parts[2]}, nil
 }
 
+func databasePattern(s string) (string, error) {
+	_, err := path.Match(s, "")
+	if err != nil || strings.ContainsAny(s, ",;\"'`%") {
+		return "", fmt.Errorf("%q is not one database's bare name or a well-formed glob", s)
+	}
+	return s, nil
+}
+
 func tablePattern(s string) (string, error) {
 	parts := strings.Split(s, ".")
 	switch {

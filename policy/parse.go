@@ -59,7 +59,11 @@ func Parse(name string, text []byte, check ConditionCheck) (*Policy, error) {
 		r.validate()
 	}
 	if len(r.problems) > 0 {
-		return nil, r.report(src)
+		return nil, errors.Join(located(r.problems, src)...)
+	}
+	r.findWarnings()
+	for _, warning := range located(r.warnings, src) {
+		r.policy.warnings = append(r.policy.warnings, warning.Error())
 	}
 	return r.policy, nil
 }
@@ -82,6 +86,7 @@ type reader struct {
 	policy   *Policy
 	check    ConditionCheck
 	problems []problem
+	warnings []problem
 }
 
 func (r *reader) fail(at place, format string, args ...any) {
@@ -90,16 +95,16 @@ func (r *reader) fail(at place, format string, args ...any) {
 	}
 }
 
-func (r *reader) report(src *source) error {
-	for i := range r.problems {
-		r.problems[i].line = src.lineOf(r.problems[i].at)
+// located gives each problem its file and line, and puts them in the file's order.
+func located(problems []problem, src *source) (errs []error) {
+	for i := range problems {
+		problems[i].line = src.lineOf(problems[i].at)
 	}
-	slices.SortStableFunc(r.problems, func(a, b problem) int { return cmp.Compare(a.line, b.line) })
-	var errs []error
-	for _, p := range r.problems {
+	slices.SortStableFunc(problems, func(a, b problem) int { return cmp.Compare(a.line, b.line) })
+	for _, p := range problems {
 		errs = append(errs, src.errorAt(p.line, p.message))
 	}
-	return errors.Join(errs...)
+	return errs
 }
 
 func (r *reader) read(document map[string]any) {
@@ -154,7 +159,7 @@ func (r *reader) readSection(s *section, index int, table map[string]any) {
 			r.fail(at, "unknown key %q in %s%s", key, s.header(), keyHint(key, s.keys()))
 			continue
 		}
-		err := fields[i].set(table[key])
+		err := fields[i].read(table[key])
 		if err != nil {
 			r.fail(at, "%s: %v", key, err)
 		}

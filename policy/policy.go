@@ -21,6 +21,9 @@ type Policy struct {
 	fence  Rule
 	roles  []Role
 	tables []tableEntry
+	// variants is nil unless a connection can have a policy of its own.
+	variants *variants
+	warnings []string
 }
 
 // A Protocol is a wire protocol that a listener speaks.
@@ -49,6 +52,10 @@ type Listener struct {
 
 	Passwordless  Passwordless
 	ProxyProtocol []netip.Prefix // peers that must send a PROXY header
+
+	// Mode and Opaque, unless empty, replace those of [fence] for its clients. See Policy.For.
+	Mode   Mode
+	Opaque Opaque
 }
 
 // ClientTLS says whether clients may, or must, encrypt their leg.
@@ -129,6 +136,10 @@ type Role struct {
 	Tenant  string // empty: none
 	Scope   Scope
 	Visible string // SQL over the stored row; empty: every row
+
+	// Mode and Opaque, unless empty, replace those of the listener and of [fence]. See Policy.For.
+	Mode   Mode
+	Opaque Opaque
 }
 
 // A Scope says whether a login works within a tenant or across all of them.

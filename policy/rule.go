@@ -99,23 +99,32 @@ func (n ColumnName) String() string { return n.Table.String() + "." + n.Name }
 // A tableEntry is one [[table]]. Keys that it leaves out are zero in keys; an empty list is not nil.
 type tableEntry struct {
 	name string
-	keys Rule
+	// database is empty for any. Policy.For empties it once it has matched the connection's.
+	database string
+	keys     Rule
 }
 
-// matches ignores letter case: whether two spellings are one table depends on
-// the server's settings, and an entry that matched nothing would fail open.
-func (e *tableEntry) matches(table TableName) bool {
-	glob := func(pattern, name string) bool {
-		// path.Match gives a slash a meaning that it does not have in a table's name.
-		fold := func(s string) string { return strings.ReplaceAll(strings.ToLower(s), "/", "\x00") }
-		ok, _ := path.Match(fold(pattern), fold(name)) // The pattern was checked when the file loaded.
-		return ok
-	}
+// pattern splits the entry's name. Its schema is empty if the name gives none.
+func (e *tableEntry) pattern() TableName {
 	schema, name, qualified := strings.Cut(e.name, ".")
-	if qualified {
-		return glob(schema, table.Schema) && glob(name, table.Name)
+	if !qualified {
+		return TableName{Name: e.name}
 	}
-	return glob(e.name, table.Name)
+	return TableName{Schema: schema, Name: name}
+}
+
+func (e *tableEntry) matches(table TableName) bool {
+	pattern := e.pattern()
+	return glob(pattern.Name, table.Name) && glob(cmp.Or(pattern.Schema, "*"), table.Schema) && glob(cmp.Or(e.database, "*"), table.Schema)
+}
+
+// glob ignores letter case: whether two spellings are one table depends on
+// the server's settings, and an entry that matched nothing would fail open.
+func glob(pattern, name string) bool {
+	// path.Match gives a slash a meaning that it does not have in a table's name.
+	fold := func(s string) string { return strings.ReplaceAll(strings.ToLower(s), "/", "\x00") }
+	ok, _ := path.Match(fold(pattern), fold(name)) // The pattern was checked when the file loaded.
+	return ok
 }
 
 func (e *tableEntry) namesOneTable() bool { return !strings.ContainsAny(e.name, "*?[") }

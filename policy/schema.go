@@ -126,6 +126,8 @@ func (l *Listener) fields() []field {
 		text("upstream_server_name", &l.UpstreamServerName, asIs),
 		word("passwordless", &l.Passwordless, PasswordlessLocal, PasswordlessAny),
 		list("proxy_protocol", &l.ProxyProtocol, network),
+		word("mode", &l.Mode, Enforce, Observe, Off),
+		word("opaque", &l.Opaque, OpaqueReject, OpaquePass),
 	}
 }
 
@@ -158,14 +160,17 @@ func (r *Role) fields() []field {
 		text("user", &r.User, asIs),
 		text("tenant", &r.Tenant, asIs),
 		word("scope", &r.Scope, ScopeTenant, ScopeSystem),
-		text("visible", &r.Visible, asIs),
+		condition("visible", &r.Visible),
+		word("mode", &r.Mode, Enforce, Observe, Off),
+		word("opaque", &r.Opaque, OpaqueReject, OpaquePass),
 	}
 }
 
 func (e *tableEntry) fields() []field {
-	fields := append([]field{text("name", &e.name, tablePattern)}, e.keys.fields()...)
+	fields := []field{text("name", &e.name, tablePattern), text("database", &e.database, databasePattern)}
+	fields = append(fields, e.keys.fields()...)
 	return append(fields,
-		text("visible", &e.keys.Visible, asIs),
+		condition("visible", &e.keys.Visible),
 		list("conflict_key", &e.keys.ConflictKey, columnName),
 		list("parent", &e.keys.Parent, columnName),
 		list("parent_key", &e.keys.ParentKey, qualifiedColumn),
@@ -207,7 +212,7 @@ func (p *Policy) String() string {
 		for i := range count {
 			var lines strings.Builder
 			for _, f := range s.fields(p, i) {
-				if value := f.show(); value != "" {
+				if value := f.print(); value != "" {
 					fmt.Fprintf(&lines, "%s = %s\n", f.key, value)
 				}
 			}

@@ -29,6 +29,9 @@ func (r *reader) validate() {
 		r.validateTable(i)
 	}
 	r.validateFence()
+	if r.policy.varies() {
+		r.policy.variants = &variants{policies: map[variant]*Policy{}}
+	}
 	// A statement_size above the memory is allowed: the lower of the two then bounds a statement.
 	if r.policy.Limits.Memory == 0 {
 		r.policy.Limits.Memory = defaultMemory()
@@ -150,7 +153,10 @@ func (r *reader) validateTable(i int) {
 
 func (r *reader) validateFence() {
 	rules := r.policy.Rules()
-	active := slices.DeleteFunc(rules, func(rule Rule) bool { return rule.Mode == Off })
+	active := rules
+	if !r.policy.fencesAnyConnection() {
+		active = slices.DeleteFunc(rules, func(rule Rule) bool { return rule.Mode == Off })
+	}
 	if len(active) > 0 && !slices.ContainsFunc(active, func(rule Rule) bool { return len(rule.TenantColumns) > 0 }) {
 		r.fail(place{"fence", 0, "tenant_column"},
 			`there is no tenant_column, so nothing would be fenced; add one to [fence], such as tenant_column = "org_id"`)

@@ -126,7 +126,7 @@ func (s *Session[T]) shared(name policy.TableName, scope Scope, p *policy.Policy
 	if scope == Private {
 		return nil
 	}
-	r, _ := s.cache.records.Get(s.key(name, scope), p.Limits.CacheSize)
+	r, _ := s.cache.records.Get(s.key(name, scope, p), p.Limits.CacheSize)
 	return r
 }
 
@@ -144,7 +144,7 @@ func (s *Session[T]) fetch(name policy.TableName, scope Scope, p *policy.Policy,
 	r := &record[T]{Answer: answer, policy: p, generation: generation, renewAt: now.Add(ttl), expires: now.Add(ttl)}
 	if answer.Holds >= InScope {
 		r.renewAt = now.Add(ttl - ttl/8)
-		s.cache.records.Put(s.key(name, scope), r, answer.Size, p.Limits.CacheSize)
+		s.cache.records.Put(s.key(name, scope, p), r, answer.Size, p.Limits.CacheSize)
 	}
 	return r, nil
 }
@@ -162,6 +162,7 @@ func (s *Session[T]) remember(name policy.TableName, e entry[T]) {
 }
 
 // key quotes each part, so that no two sets of them give the same bytes.
-func (s *Session[T]) key(name policy.TableName, scope Scope) []byte {
-	return fmt.Appendf(nil, "%q%q%q%q%q", s.upstream, s.login, scope, name.Schema, name.Name)
+// The policy is part of it, since listeners and roles can each have their own at one time.
+func (s *Session[T]) key(name policy.TableName, scope Scope, p *policy.Policy) []byte {
+	return fmt.Appendf(nil, "%p%q%q%q%q%q", p, s.upstream, s.login, scope, name.Schema, name.Name)
 }

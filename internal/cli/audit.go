@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceproxy/fenceproxy/internal/audit"
+	"github.com/fenceproxy/fenceproxy/policy"
 )
 
 func auditCommand() *cobra.Command {
@@ -32,6 +33,7 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
 	}
 	load := configFlag(cmd)
 	dsn := dsnFlag(cmd)
+	policyFor := listenerFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	ignored := cmd.Flags().StringSlice("ignore", nil, "leave out the findings of these `KINDS`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("ignore", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp)))
@@ -46,6 +48,10 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
 			return err
 		}
 		db, err := readDatabase(cmd, *dsn)
+		if err != nil {
+			return err
+		}
+		p, err = policyFor(p, db.dialect.Protocol, policy.Connection{Database: db.name})
 		if err != nil {
 			return err
 		}

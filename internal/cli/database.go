@@ -21,6 +21,7 @@ func dsnFlag(cmd *cobra.Command) *string {
 type database struct {
 	dialect *dialect.Dialect
 	address string
+	name    string // as policy.Connection has it
 	catalog *audit.Catalog
 }
 
@@ -37,5 +38,5 @@ func readDatabase(cmd *cobra.Command, dsn string) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &database{dialect: d, address: conn.Address, catalog: catalog}, nil
+	return &database{dialect: d, address: conn.Address, name: conn.Database, catalog: catalog}, nil
 }

@@ -39,6 +39,7 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
 	}
 	load := configFlag(cmd)
 	dsn := dsnFlag(cmd)
+	policyFor := listenerFlag(cmd)
 	file := cmd.Flags().StringP("file", "f", "", "read the SQL from this `FILE`")
 	user := cmd.Flags().String("user", "", "the `LOGIN` whose [[role]] applies (default: the URL's)")
 	protocols := strings.Join(dialect.Protocols(), "|")
@@ -53,7 +54,8 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
 			return err
 		}
 		warnOfNoBreakSpace(cmd.ErrOrStderr(), sql)
-		request := explain.Request{SQL: sql, Policy: p, Login: *user}
+		request := explain.Request{SQL: sql, Login: *user}
+		var database string
 		d := dialect.Of(cmp.Or(policy.Protocol(*protocol), onlyProtocol(p)))
 		if *dsn != "" {
 			d, request.Conn, err = dialect.Connect(cmd.Context(), *dsn)
@@ -62,9 +64,14 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
 			}
 			defer request.Conn.Close()
 			request.Login = cmp.Or(*user, request.Conn.User)
+			database = request.Conn.Database
 		}
 		if d == nil {
 			return errors.New("say which dialect this is, with --dsn or --protocol " + protocols)
+		}
+		request.Policy, err = policyFor(p, d.Protocol, policy.Connection{Login: request.Login, Database: database})
+		if err != nil {
+			return err
 		}
 		statements, err := d.Explain(cmd.Context(), request)
 		if err != nil {

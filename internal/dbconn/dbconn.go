@@ -17,6 +17,8 @@ type Conn struct {
 	Session
 	Address string // as a listener's upstream would spell it
 	User    string
+	// Database is as policy.Connection has it.
+	Database string
 }
 
 // A Session is the part of a Conn that each dialect's driver provides.

@@ -28,7 +28,7 @@ func Postgres(ctx context.Context, u URL) (*Conn, error) {
 	if err != nil {
 		return nil, connectError(address, err)
 	}
-	return &Conn{Session: postgresSession{conn}, Address: address, User: config.User}, nil
+	return &Conn{Session: postgresSession{conn}, Address: address, User: config.User, Database: cmp.Or(config.Database, config.User)}, nil
 }
 
 type postgresSession struct{ conn *pgconn.PgConn }

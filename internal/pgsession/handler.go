@@ -4,6 +4,7 @@
 package pgsession
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -45,6 +46,7 @@ func (h *handler) Serve(ctx context.Context, client *session.Client) error {
 	}
 	from.Login, from.Database = startup.User(), startup.Parameter("database")
 	from.Application = startup.Parameter("application_name")
+	client.Identify(from.Login, cmp.Or(from.Database, from.Login))
 	switch {
 	case startup.Cancel:
 		// It must get through a full proxy, and older clients send it with no TLS.

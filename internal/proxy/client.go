@@ -79,12 +79,15 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 	limits := &p.policy.Load().Limits
 	link := wire.NewLink(conn, p.driver)
 	link.SetBudget(p.memory)
+	applied := &clientPolicy{proxy: p, listener: l}
+	applied.identify("", "")
 	client := &session.Client{
 		Link:     link,
 		Socket:   conn,
 		Draining: p.draining,
 		Endpoint: l.endpoint.Load(),
-		Policy:   p.policy.Load,
+		Policy:   applied.current,
+		Identify: applied.identify,
 		Report:   l.report,
 	}
 	peer := tcpPeer(conn)

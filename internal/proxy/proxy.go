@@ -81,6 +81,7 @@ func Start(opts Options) (*Proxy, error) {
 		reportLost: func(count int) { p.log.Error("log lines lost", "count", count) },
 	}
 	p.log = slog.New(newLogHandler(p.logQueue, func() policy.Log { return p.policy.Load().Log }))
+	p.logWarnings()
 	err = p.open(endpoints, opts.Handlers)
 	if err != nil {
 		p.closeListeners()

@@ -22,6 +22,7 @@ func (p *Proxy) Reload() error {
 		p.log.Error("reload failed; the old policy stays in force", "error", err.Error())
 		return err
 	}
+	p.logWarnings()
 	current := p.policy.Load()
 	p.log.Info("policy reloaded", "mode", current.Rule().Mode, "memory_bytes", current.Limits.Memory)
 	return nil

@@ -39,9 +39,11 @@ type Client struct {
 	Local bool
 	// Surplus is set past limits.connections. The handler sends the server's own "too many connections".
 	Surplus bool
-	// Policy returns the policy in force. It is cheap, and a new address means a reload.
+	// Policy returns the policy in force, as it applies to this client. It is cheap, and a new address means a change.
 	Policy func() *policy.Policy
-	Report *report.Reporter
+	// Identify says whose the connection is, so that Policy follows its [[role]] and its database. See policy.Connection.
+	Identify func(login, database string)
+	Report   *report.Reporter
 }
 
 // An Endpoint is a listener with its certificates loaded.
