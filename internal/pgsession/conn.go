@@ -45,6 +45,7 @@ type conn struct {
 	facts      facts
 	statements registry
 	portals    map[string]portal
+	bindBytes  int // what the portals keep of their Bind messages
 	transaction
 
 	// script is the Query in hand. It lives here so that relaying one allocates nothing.
@@ -79,7 +80,7 @@ func (c *conn) serve(startup *pgwire.Startup) error {
 		if err == nil {
 			err = c.rejectIfShort(h, c.handle(h))
 		}
-		c.relay.EndMessage(c.statements.bytes)
+		c.relay.EndMessage(c.keptBytes())
 		if err != nil && !errors.Is(err, errStopped) {
 			return err
 		}

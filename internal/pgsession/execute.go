@@ -24,7 +24,7 @@ func (c *conn) execute(h pgwire.Header) error {
 		return c.relay.Forward(h, nil)
 	}
 	// A portal does all its writing on its first Execute. Later ones only fetch.
-	delete(c.portals, string(name))
+	c.dropPortal(string(name))
 	s := p.statement
 	switch {
 	case p.plan == nil || s.effect == pgrewrite.Prepares:

@@ -144,7 +144,7 @@ func (c *conn) bind(h pgwire.Header) error {
 	}
 	s := c.statements.byName[string(name)]
 	if s == nil {
-		delete(c.portals, string(portalName))
+		c.dropPortal(string(portalName))
 		return c.relay.Forward(h, nil)
 	}
 	m, key := message{Header: h}, string(portalName)
@@ -178,11 +178,9 @@ func (c *conn) bind(h pgwire.Header) error {
 	if p.plan == nil || !p.plan.HasDryRun() {
 		p.bind = nil
 	}
-	if c.portals == nil {
-		c.portals = map[string]portal{}
-	}
-	if c.portals[key] = p; s == nil {
-		delete(c.portals, key)
+	c.dropPortal(key)
+	if s != nil {
+		c.addPortal(key, p)
 	}
 	return c.pass(&m, request)
 }
@@ -227,6 +225,6 @@ func (c *conn) close(h pgwire.Header) error {
 	if isStatement {
 		return c.relay.Forward(h, c.remember(name, nil, nil))
 	}
-	delete(c.portals, string(name))
+	c.dropPortal(string(name))
 	return c.relay.Forward(h, nil)
 }

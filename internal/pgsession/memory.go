@@ -31,7 +31,7 @@ func (c *conn) noRoomToRemember(size int) *rewrite.Rejection {
 	if why := c.statements.full(size, &c.policy.Limits); why != nil {
 		return why
 	}
-	return outOfMemory(c.link.Memory().RoomToKeep(c.statements.bytes + size))
+	return outOfMemory(c.link.Memory().RoomToKeep(c.keptBytes() + size))
 }
 
 // overflow says why a request's results could not all be held.
@@ -41,4 +41,21 @@ func (c *conn) overflow(request *pgwire.Request) *rewrite.Rejection {
 	}
 	return &rewrite.Rejection{Cause: rewrite.Limit, Why: fmt.Sprintf(
 		`results that wait for a verdict outgrew limits.statement_size (%d bytes); strategy = "inline" streams them`, c.relay.HoldLimit)}
+}
+
+// keptBytes is how much of the client's messages the session holds between messages.
+func (c *conn) keptBytes() int { return c.statements.bytes + c.bindBytes }
+
+// addPortal remembers a portal under a name that is not in use.
+func (c *conn) addPortal(name string, p portal) {
+	if c.portals == nil {
+		c.portals = map[string]portal{}
+	}
+	c.portals[name] = p
+	c.bindBytes += len(p.bind)
+}
+
+func (c *conn) dropPortal(name string) {
+	c.bindBytes -= len(c.portals[name].bind)
+	delete(c.portals, name)
 }

@@ -32,6 +32,7 @@ func (c *conn) atRest() {
 	c.transaction = transaction{}
 	if len(c.portals) > 0 {
 		clear(c.portals)
+		c.bindBytes = 0
 	}
 }
 
