@@ -22,7 +22,7 @@ type turn struct {
 	busyFrom time.Time
 }
 
-// isSpent counts from its first call, so a turn with one message reads no clock.
+// isSpent counts from its first call, so a turn that never asks reads no clock.
 func (t *turn) isSpent() bool {
 	if t.busyFrom.IsZero() {
 		t.busyFrom = time.Now()

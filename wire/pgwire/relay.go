@@ -73,6 +73,12 @@ func (r *Relay) Next() (Header, error) {
 		return h, err
 	}
 	r.loan.inHand = true
+	if h.Type == Query || h.Type == Parse {
+		// One buffer can hold hundreds of statements that each need planning.
+		if err := r.link.Yield(); err != nil {
+			return h, err
+		}
+	}
 	return h, r.awaitRoom(h.Type)
 }
 
