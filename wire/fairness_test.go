@@ -65,24 +65,22 @@ func TestABusyLinkLetsOtherLinksRun(t *testing.T) {
 						_, err = r.app.Write(make([]byte, Window))
 					}
 				}()
-				var rounds atomic.Int64
+				started := make(chan error, 1)
 				var stop atomic.Bool
 				defer stop.Store(true)
 				r.start(t, func() (err error) {
+					started <- work(r)
 					for !stop.Load() && err == nil {
 						err = work(r)
-						rounds.Add(1)
 					}
 					return err
 				})
+				must(t, await(t, started))
 				for _, other := range r.bystanders(t) {
 					for range 3 {
 						send(t, other.app, "meanwhile")
 						expect(t, other.db, "meanwhile")
 					}
-				}
-				if rounds.Load() == 0 {
-					t.Error("the busy link did not run")
 				}
 			})
 		})

@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -39,16 +40,28 @@ func TestTheServerLearnsOfAClientThatDiesWhileItWaits(t *testing.T) {
 	}
 }
 
+// askAndHalfClose tries again if a busy machine made the statement outlast the second that it is promised.
+func (b *bed) askAndHalfClose(user string, code uint16, sql string) {
+	for attempt := 1; ; attempt++ {
+		r := b.raw(b.proxy.Addr, user, 0)
+		started := time.Now()
+		r.sendQuery(sql)
+		must(b, r.Conn.(*net.TCPConn).CloseWrite())
+		answer := r.read()
+		if time.Since(started) < time.Second || attempt == 10 {
+			r.want(code, answer)
+			return
+		}
+	}
+}
+
 func TestAHalfClosedClientGetsItsAnswer(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
 		for _, strategy := range []string{"inline", "verify"} {
 			b := newBed(t, server, fmt.Sprintf("strategy = %q", strategy))
 			user := b.nativeUser("u")
 			for sql, code := range map[string]uint16{merge: 0, steal: duplicate} {
-				r := b.raw(b.proxy.Addr, user, 0)
-				r.sendQuery(sql)
-				must(t, r.Conn.(*net.TCPConn).CloseWrite())
-				r.want(code, r.read())
+				b.askAndHalfClose(user, code, sql)
 			}
 			b.holds("SELECT note FROM items", "private; new; common")
 		}

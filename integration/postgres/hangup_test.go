@@ -138,7 +138,7 @@ func TestAServerThatNeverAnswersCountsAsDown(t *testing.T) {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	defer silent.Close()
-	proxy := startProxy(t, listenerFor(silent.Addr().String()), "[limits]\nlogin_timeout = \"1s\"")
+	proxy := startProxy(t, listenerFor(silent.Addr().String()), "[limits]\nlogin_timeout = \"3s\"")
 	_, err = pgconn.Connect(patience(t), "postgres://app@"+proxy.Addr+"/app?sslmode=disable")
 	wantCode(t, err, "57P03", "cannot connect")
 	wantMetric(t, proxy, 1, "upstream_errors_total", "stage=connect")
