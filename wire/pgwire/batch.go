@@ -9,14 +9,12 @@ type batch struct {
 	skipping bool
 }
 
-// A stage is how far a batch has come. It only rises until the batch ends.
+// A stage is how far a batch has come. It starts at zero, with no message, and only rises until the batch ends.
 type stage uint8
 
 const (
-	// empty has no message.
-	empty stage = iota
 	// flushed has only had a Flush. That opens no transaction, but an error in it starts skipping.
-	flushed
+	flushed stage = iota + 1
 	// opened has a message that needs a Sync.
 	opened
 	// executed has run a statement of the client's.
