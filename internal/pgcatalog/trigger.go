@@ -18,7 +18,9 @@ func (r *relation) addTrigger(row []string, mode pglex.Mode) {
 		return
 	}
 	r.Triggers = true
-	if row[triggerRunsBefore] != "t" {
+	before := row[triggerRunsBefore] == "t"
+	r.RevisesRows = r.RevisesRows || mayRevise([]byte(row[triggerSource]), before, r.Stored.Name, mode)
+	if !before {
 		return
 	}
 	names, all := assignedBy([]byte(row[triggerSource]), mode)
@@ -27,6 +29,22 @@ func (r *relation) addTrigger(row []string, mode pglex.Mode) {
 	for _, c := range r.Columns {
 		c.Triggered = c.Triggered || all || slices.Contains(names, c.Name)
 	}
+}
+
+// mayRevise reports whether the source of a trigger may drop the row, or write its table again.
+func mayRevise(source []byte, before bool, table string, mode pglex.Mode) bool {
+	var st pglex.Statement
+	st.ScanAll(source, 0, mode)
+	returning := false
+	for i := range st.Tokens {
+		returning = st.Is(i, "return") || returning && st.Symbol(i) != ';'
+		drops := before && returning && (st.Is(i, "null") || st.Is(i-1, "return", "old"))
+		runsMore := st.IsAny(i, "execute", "call", "perform") && !st.Is(i+1, "pg_notify")
+		if drops || runsMore || st.IsName(i) && st.Name(i) == table {
+			return true
+		}
+	}
+	return false
 }
 
 // assignedBy lists the fields of NEW that PL/pgSQL source assigns. all is set if it replaces the whole row.

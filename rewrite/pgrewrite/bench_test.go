@@ -1,6 +1,7 @@
 package pgrewrite
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -58,7 +59,7 @@ func BenchmarkNoUpsert(b *testing.B) {
 	}
 }
 
-// BenchmarkDoNothing plans each statement anew, since its check holds the statement's values.
+// BenchmarkDoNothing changes a value each time, so each statement is planned anew.
 func BenchmarkDoNothing(b *testing.B) {
 	for _, rows := range []int{1, 1000, 10_000} {
 		b.Run(fmt.Sprint(rows, "rows"), func(b *testing.B) {
@@ -67,7 +68,9 @@ func BenchmarkDoNothing(b *testing.B) {
 			planner, catalog := New("MARK").Planner(p, "app"), newCatalog(p)
 			var st pglex.Statement
 			b.ReportAllocs()
+			digit := bytes.IndexByte(text, '6')
 			for b.Loop() {
+				text[digit] ^= 1
 				st.Scan(text, 0, pglex.Mode{})
 				plan, _ := planner.Plan(&st, tenant.Claim{}, catalog)
 				spliced(&st, plan)

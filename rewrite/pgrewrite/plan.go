@@ -31,6 +31,8 @@ type Plan struct {
 	names   []policy.TableName
 	targets []*Target
 	caller  tenant.Caller
+	// text is the one statement that a plan which is not Reusable can serve again, or is empty.
+	text string
 
 	mark    string
 	patches []patch

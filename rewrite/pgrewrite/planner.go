@@ -13,6 +13,7 @@ import (
 const (
 	maxPlans       = 128
 	maxPlannedSize = 64 << 10
+	maxPlannedText = 1 << 10
 )
 
 // A Catalog gives the facts about the tables that statements name.
@@ -72,17 +73,25 @@ func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalo
 		return nil, err
 	}
 	plan := p.plans[shape]
-	if plan != nil && plan.caller == caller && slices.Equal(plan.targets, targets) {
+	if plan != nil && plan.caller == caller && slices.Equal(plan.targets, targets) && (plan.Reusable || plan.isFor(st)) {
 		return plan, nil
 	}
 	plan = p.build(st, shape, slices.Clone(targets), caller)
-	if plan.Reusable && shape.Size() < maxPlannedSize {
+	if !plan.Reusable && shape.block == nil && st.Start == 0 && st.End <= maxPlannedText && !st.Mode.Backslashes {
+		// A driver that binds its values sends the very same text again.
+		plan.text = string(st.Text[:st.End])
+	}
+	if (plan.Reusable || plan.text != "") && shape.Size() < maxPlannedSize {
 		if p.plans == nil || len(p.plans) == maxPlans {
 			p.plans = map[*Shape]*Plan{}
 		}
 		p.plans[shape] = plan
 	}
 	return plan, nil
+}
+
+func (p *Plan) isFor(st *pglex.Statement) bool {
+	return st.Start == 0 && !st.Mode.Backslashes && p.text == string(st.Text[:st.End])
 }
 
 // fetch appends the target of each write. It is nil where no rule can govern the write.

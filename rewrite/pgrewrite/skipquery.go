@@ -23,6 +23,8 @@ const (
 	percent = "\x00"
 )
 
+var asTemplate = strings.NewReplacer("%", "%%", percent, "%")
+
 // spell puts the check into the statement.
 func (c *skipCheck) spell(rechecks bool) *rewrite.Rejection {
 	g := c.gate
@@ -213,7 +215,7 @@ func (c *skipCheck) leaveRecheck(unmatched string) string {
 	// ts_stat is the built-in function that runs a query given as text. It does nothing with NULL.
 	c.plan.rechecks = append(c.plan.rechecks, "pg_catalog.ts_stat((pg_catalog.string_to_array("+takeSetting(setting)+", "+label+"))[2])")
 
-	arguments := quote(strings.NewReplacer("%", "%%", percent, "%").Replace(percent+"s"+c.recheck())) + ", " + label
+	arguments := quote(asTemplate.Replace(percent+"s"+c.recheck())) + ", " + label
 	for i := range c.columns {
 		arguments += ", " + list(placeName(i))
 	}

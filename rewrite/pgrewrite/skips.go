@@ -36,8 +36,8 @@ func (b *builder) doNothing(w *write, g *gate) *rewrite.Rejection {
 		}
 		return nil
 	}
-	// A trigger could drop a new row or give it to another tenant, which a recheck would take for a collision.
-	rechecks := b.verifiable() && !g.Triggers
+	// A recheck would see a collision where a trigger has dropped a new row, or has given it to another tenant.
+	rechecks := b.verifiable() && !g.RevisesRows
 	why := c.spell(rechecks)
 	if !c.complete || g.RowSecurity && !(rechecks && c.findsHidden()) {
 		g.plan.Action = rewrite.Unverified

@@ -35,6 +35,8 @@ type Table struct {
 	// OnePolicy is set if the login's UPDATE policies are the same, so that it may write every row that it may read.
 	OnePolicy bool
 	Triggers  bool // it has triggers of the user's on each inserted row
+	// RevisesRows is set if one of those triggers may drop a sent row, or change it once it is inserted.
+	RevisesRows bool
 	// Distributed is set for a table that Citus manages. Citus takes only IMMUTABLE functions in DO UPDATE.
 	Distributed bool
 }
