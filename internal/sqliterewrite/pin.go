@@ -1,0 +1,51 @@
+package sqliterewrite
+
+import (
+	"github.com/fenceproxy/fenceproxy/internal/sqlitecatalog"
+	"github.com/fenceproxy/fenceproxy/internal/sqlitelex"
+	"github.com/fenceproxy/fenceproxy/rewrite"
+)
+
+// A pin is a test, inside the statement, that the facts on which it relies still hold. It runs under the
+// statement's own lock, so no DDL can come between. SQLite evaluates it once, since it names no row.
+
+// pinKeys is for a plan that relies on the list of keys. It reads all of sqlite_schema.
+func (p *planner) pinKeys() string {
+	return sqlitecatalog.FingerprintSQL(p.table.Name) + " IS " + sqlitelex.QuoteString(p.table.Fingerprint)
+}
+
+// pinResolutions is for a statement that leaves conflicts to the table, which could be rebuilt to
+// declare ON CONFLICT REPLACE. It reads one row, and still holds after ADD COLUMN or CREATE INDEX.
+// It returns the empty string where no pin is needed.
+func (p *planner) pinResolutions() string {
+	if p.resolution != sqlitecatalog.Unstated || p.takesEveryConflict() || p.kind == rewrite.Delete || p.table.Type != sqlitecatalog.Ordinary {
+		return ""
+	}
+	if p.target.mentionsConflict {
+		return p.pinKeys()
+	}
+	return "EXISTS (SELECT 1 FROM " + sqlitecatalog.SchemaTable(p.table.Name) + " WHERE rowid = " + p.table.SchemaRow +
+		" AND name = " + sqlitelex.QuoteString(p.table.Name.Name) + " AND sql NOT GLOB '*[Ff][Ll][Ii][Cc][Tt]*')"
+}
+
+// pinMissingTable leaves it to SQLite to say that there is no such table. If there is one by then, the statement does not run unfenced.
+func (p *planner) pinMissingTable() {
+	if p.unreadable || p.defaultValues || rewrite.OpaqueAnywhere(p.request.Policy) != rewrite.Rejected {
+		return
+	}
+	pin := "NOT EXISTS (SELECT 1 FROM pragma_table_list(" + sqlitelex.QuoteString(p.write.table.Name) + "))"
+	var guard choice
+	p.addPin(&guard, pin)
+	switch {
+	case p.kind != rewrite.Insert:
+		p.addCondition(p.change.where, guard.otherwise("1"))
+	default:
+		p.surround(p.source, "SELECT * FROM (", ") WHERE "+guard.otherwise("1"))
+	}
+}
+
+func (p *planner) addPin(guard *choice, pin string) {
+	if pin != "" {
+		guard.when(not(pin), p.raise(Stale))
+	}
+}

@@ -1,0 +1,166 @@
+package sqliterewrite
+
+import (
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/fenceproxy/fenceproxy/internal/sqlitecatalog"
+	"github.com/fenceproxy/fenceproxy/internal/sqlitelex"
+	"github.com/fenceproxy/fenceproxy/rewrite"
+)
+
+// A Signal is what a guard has said by raising an error. The statement has written nothing, and its transaction is still open.
+// The error's text holds all of it, so it can be read with no plan at hand.
+type Signal struct {
+	Kind SignalKind
+	// Refusal is for the report, if the signal is Refused or Denied.
+	rewrite.Refusal
+	// Violation is what the client is told, if the signal is Refused.
+	Violation Violation
+	// Rollback is set if the violation would have ended the transaction. The caller must send ROLLBACK, and ignore its error.
+	Rollback bool
+}
+
+// A SignalKind is why a guard stopped its statement.
+type SignalKind string
+
+// The kinds of signal.
+const (
+	Refused SignalKind = "refused" // it met a row out of its reach
+	Denied  SignalKind = "denied"  // a row failed a permit: the answer is SQLITE_AUTH, worded by rewrite.PermissionDenied
+	Stale   SignalKind = "stale"   // the facts no longer hold: call Session.Disprove, plan again and run that
+	Mixed   SignalKind = "mixed"   // its rows cannot be fenced together: the answer is Signal.Rejection
+)
+
+// SQLite's extended result codes for a unique violation.
+const (
+	ConstraintPrimaryKey = 1555
+	ConstraintUnique     = 2067
+	ConstraintRowid      = 2579
+)
+
+// A Violation is the unique violation of one key.
+type Violation struct {
+	Code  int
+	Table string
+	// Index is set for an index on an expression, and Columns for any other key.
+	Index   string
+	Columns []string
+}
+
+// Message is SQLite's own text for the violation.
+func (v Violation) Message() string {
+	if v.Index != "" {
+		return "UNIQUE constraint failed: index " + sqlitelex.QuoteString(v.Index)
+	}
+	return "UNIQUE constraint failed: " + v.Table + "." + strings.Join(v.Columns, ", "+v.Table+".")
+}
+
+// Rejection says why a statement that raised Mixed did not run.
+func (s Signal) Rejection() *rewrite.Rejection {
+	return &rewrite.Rejection{
+		Cause: rewrite.Form, Table: s.Table,
+		Why: "it replaces rows for several tenants, and one of its rows could replace another; send each tenant's rows apart",
+	}
+}
+
+// A signal is spelt MARK:kind:table:reason:code:rollback:key:index:column:...; and each field is URL-encoded.
+const (
+	fieldSeparator = ":"
+	signalEnd      = ";"
+)
+
+// ReadSignal finds a guard's signal in the text of a server error. SQLite's words around it vary by version.
+func ReadSignal(mark, message string) (signal Signal, found bool) {
+	_, rest, marked := strings.Cut(message, mark+fieldSeparator)
+	text, _, ended := strings.Cut(rest, signalEnd)
+	// An error that quotes the statement holds the mark too, and then the call that raises it.
+	if !marked || !ended || strings.Contains(message, raiseCall) {
+		return signal, false
+	}
+	fields := strings.Split(text, fieldSeparator)
+	for i, field := range fields {
+		fields[i], _ = url.QueryUnescape(field) // Only spellFields has written them.
+	}
+	signal.Kind = SignalKind(fields[0])
+	switch {
+	case len(fields) == 2 && (signal.Kind == Stale || signal.Kind == Mixed):
+	case len(fields) == 3 && signal.Kind == Denied:
+		signal.Reason = reasonNamed(fields[2])
+	case len(fields) >= 7 && signal.Kind == Refused:
+		code, _ := strconv.Atoi(fields[3])
+		signal.Reason, signal.Rollback, signal.Key = reasonNamed(fields[2]), fields[4] == "rollback", fields[5]
+		signal.Violation = Violation{Code: code, Table: fields[1], Index: fields[6], Columns: fields[7:]}
+	default:
+		return Signal{}, false
+	}
+	signal.Table = fields[1]
+	return signal, true
+}
+
+func reasonNamed(name string) rewrite.Reason {
+	for reason := range rewrite.Move + 1 {
+		if reason.String() == name {
+			return reason
+		}
+	}
+	return rewrite.Foreign
+}
+
+func spellFields(fields ...string) string {
+	var out strings.Builder
+	for _, field := range fields {
+		out.WriteString(fieldSeparator + url.QueryEscape(field))
+	}
+	return out.String()
+}
+
+// raiseCall fails on a JSON path that does not start with a dollar sign, and quotes the path. SQL's own RAISE works only
+// in triggers. A path that is NULL raises nothing, so no part of one may come from a row.
+const raiseCall = "json_extract('0', "
+
+// raise spells an expression that raises a signal. The pieces are expressions for its further fields.
+func (p *planner) raise(kind SignalKind, pieces ...string) string {
+	path := "'" + p.mark + spellFields(string(kind), p.tableName()) + "'"
+	for _, piece := range append(pieces, "'"+signalEnd+"'") {
+		if piece[0] == '\'' && path[len(path)-1] == '\'' {
+			path = path[:len(path)-1] + piece[1:]
+		} else {
+			path += " || " + piece
+		}
+	}
+	return raiseCall + path + ")"
+}
+
+func reasonPiece(reason rewrite.Reason) string { return "'" + spellFields(reason.String()) + "'" }
+
+// keyPiece spells the fields that name a key. It takes nil for a write that meets rows by no key.
+func (p *planner) keyPiece(key *sqlitecatalog.Key) string {
+	if key == nil {
+		return "'" + spellFields(strconv.Itoa(ConstraintRowid), "", "", "", "rowid") + "'"
+	}
+	code, name, index := ConstraintUnique, key.Index, ""
+	var columns []string
+	for _, part := range key.Parts {
+		if part.Expr != nil {
+			index, columns = key.Index, nil
+			break
+		}
+		columns = append(columns, p.table.Columns[part.Column].Name)
+	}
+	switch {
+	case key.Primary:
+		code = ConstraintPrimaryKey
+	case key.Index == "":
+		code, columns = ConstraintRowid, []string{"rowid"}
+	}
+	if name == "" {
+		name = "rowid"
+	}
+	rollback := ""
+	if p.resolutionFor(key) == sqlitecatalog.Rollback {
+		rollback = "rollback"
+	}
+	return "'" + spellFields(strconv.Itoa(code), rollback, name, index) + spellFields(columns...) + "'"
+}

@@ -1,0 +1,203 @@
+package sqliterewrite
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fenceproxy/fenceproxy/internal/sqlitecatalog"
+	"github.com/fenceproxy/fenceproxy/internal/sqlitelex"
+	"github.com/fenceproxy/fenceproxy/rewrite"
+)
+
+// The names of the CTEs that hold the rows as the app gives them, and as they are inserted.
+const (
+	givenRows = "fenceproxy_given"
+	sentRows  = "fenceproxy_sent"
+)
+
+// A source is the rows that an INSERT sends, with what the fence adds to them.
+type source struct {
+	*planner
+	// columns lists the columns that get a value: first the app's, of which there are given, and then those that were added.
+	columns []rewrite.ColumnID
+	given   int
+	// fallbacks has, by position, what stands in for a NULL of the app's, or the value of an added column.
+	fallbacks map[int]string
+	// sent is the row that the filter is testing. read is set once anything has used it.
+	sent row
+	read bool
+}
+
+// listedColumns returns the column for each value of a sent row.
+func (w *write) listedColumns(table *sqlitecatalog.Table) (columns []rewrite.ColumnID) {
+	for _, name := range w.columns {
+		columns = append(columns, table.Column(name))
+	}
+	if w.columns != nil || w.defaultValues {
+		return columns
+	}
+	for id, column := range table.Columns {
+		if !column.Hidden {
+			columns = append(columns, rewrite.ColumnID(id))
+		}
+	}
+	return columns
+}
+
+func (in *insert) newSource() *source {
+	s := &source{planner: in.planner, columns: in.listedColumns(in.table), fallbacks: map[int]string{}}
+	s.given = len(s.columns)
+	s.sent = in.computed(s.value)
+	// VALUES has no DEFAULT, so ORMs send NULL for a tenant that the app left out. That is stamped too.
+	if in.first.Stamp != rewrite.NoStamp {
+		s.fallbacks[s.place(in.target.Binding.Tenants[0])] = sqlitelex.QuoteString(in.first.Tenant.Value)
+	}
+	return s
+}
+
+// position finds the value that SQLite takes for a column: of several the first, but for the rowid the last.
+func (s *source) position(id rewrite.ColumnID) int {
+	found := -1
+	for at, column := range s.columns {
+		if column == id && (found < 0 || s.table.Columns[id].Rowid) {
+			found = at
+		}
+	}
+	return found
+}
+
+// place is position, and adds the column if the app has not listed it.
+func (s *source) place(id rewrite.ColumnID) int {
+	if s.position(id) < 0 {
+		s.columns = append(s.columns, id)
+	}
+	return s.position(id)
+}
+
+// value spells an ordinary column of the sent row. A default that it needs is computed with the row and
+// inserted with it, so that one which is random has the same value in the filter and in the table.
+func (s *source) value(id rewrite.ColumnID) string {
+	s.read = true
+	column := &s.table.Columns[id]
+	if s.position(id) < 0 && column.Default == "" {
+		return "NULL"
+	}
+	at := s.place(id)
+	if s.fallbacks[at] == "" && (at >= s.given || s.replacesNull(column)) {
+		s.fallbacks[at] = "(" + column.Default + ")"
+	}
+	return withAffinity(sentRows+"."+valueName(at), column.Affinity)
+}
+
+func valueName(position int) string { return "v" + strconv.Itoa(position+1) }
+
+func valueNames(count int) string {
+	names := make([]string, count)
+	for i := range names {
+		names[i] = valueName(i)
+	}
+	return strings.Join(names, ", ")
+}
+
+// spell makes the edits. pass is the filter's value for a row that fails nothing, and needsClause says that one is to follow.
+func (s *source) spell(filter *choice, pass string, needsClause bool) {
+	condition := filter.otherwise(pass)
+	if condition == "1" && len(s.fallbacks) == 0 && (!needsClause || s.rows != nil) {
+		return
+	}
+	if s.defaultValues && len(s.columns) == 0 {
+		id := s.ordinaryColumn()
+		s.fallbacks[s.place(id)] = "(" + cmp.Or(s.table.Columns[id].Default, "NULL") + ")"
+	}
+	s.listColumns()
+	switch {
+	case s.rows != nil && !s.read && pass == "1":
+		s.spellInPlace(filter)
+	case !s.read && len(s.fallbacks) == 0:
+		s.surround(s.source, "SELECT * FROM (", ") WHERE "+condition)
+	default:
+		s.spellThroughCTE(condition)
+	}
+}
+
+// listColumns adds to the statement's column list.
+func (s *source) listColumns() {
+	if len(s.columns) == s.given {
+		return
+	}
+	var names []string
+	for _, id := range s.columns[len(s.write.columns):] {
+		names = append(names, s.columnName(id))
+	}
+	if s.write.columns == nil {
+		s.after(s.source.First-1, " ("+strings.Join(names, ", ")+")")
+		return
+	}
+	s.after(s.columnList.Limit-1, ", "+strings.Join(names, ", "))
+}
+
+// spellInPlace edits the rows of VALUES. The filter names no row, so the first value can carry it.
+func (s *source) spellInPlace(filter *choice) {
+	prefix, suffix := filter.around()
+	first := s.Split(s.Inside(s.rows[0]))[0]
+	carries := filter.arms.Len() > 0 && first.Len() > 0
+	if carries {
+		s.before(first.First, prefix)
+	}
+	// The only fallback here is the stamp.
+	for at, stamp := range s.fallbacks {
+		for _, open := range s.rows {
+			if at < s.given {
+				s.stampValue(open, at, stamp)
+			}
+		}
+	}
+	if carries {
+		s.after(first.Limit-1, suffix)
+	}
+	if len(s.columns) > s.given {
+		for _, open := range s.rows {
+			s.after(s.Inside(open).Limit-1, ", "+s.fallbacks[s.given])
+		}
+	}
+}
+
+func (s *source) stampValue(open, at int, stamp string) {
+	values := s.Split(s.Inside(open))
+	if at >= len(values) || values[at].Len() == 0 {
+		return
+	}
+	value := values[at]
+	isLiteral := value.Len() == 1 && slices.Contains([]sqlitelex.Kind{sqlitelex.String, sqlitelex.Literal}, s.Kind(value.First))
+	if !isLiteral {
+		s.surround(value, "coalesce(", ", "+stamp+")")
+	}
+}
+
+// spellThroughCTE gives the rows a name, for the filter to read them by. MATERIALIZED has each value computed once.
+func (s *source) spellThroughCTE(condition string) {
+	values := make([]string, len(s.columns))
+	for at := range values {
+		switch {
+		case at >= s.given:
+			values[at] = s.fallbacks[at]
+		case s.fallbacks[at] != "":
+			values[at] = "coalesce(" + valueName(at) + ", " + s.fallbacks[at] + ")"
+		default:
+			values[at] = valueName(at)
+		}
+	}
+	sent := sentRows + "(" + valueNames(len(s.columns)) + ") AS MATERIALIZED ("
+	selected := ") SELECT * FROM " + sentRows + " WHERE " + condition
+	completed := sent + "SELECT " + strings.Join(values, ", ")
+	switch {
+	case s.defaultValues:
+		s.replace(s.source, "WITH "+completed+selected)
+	case len(s.fallbacks) == 0:
+		s.surround(s.source, "WITH "+sent, selected)
+	default:
+		s.surround(s.source, "WITH "+givenRows+"("+valueNames(s.given)+") AS (", "), "+completed+" FROM "+givenRows+selected)
+	}
+}

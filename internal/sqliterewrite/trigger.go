@@ -1,0 +1,119 @@
+package sqliterewrite
+
+import (
+	"fmt"
+
+	"github.com/fenceproxy/fenceproxy/internal/sqlitecatalog"
+	"github.com/fenceproxy/fenceproxy/internal/sqlitelex"
+	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
+)
+
+// A triggerWrite is an INSERT or an UPDATE in a trigger's body.
+type triggerWrite struct {
+	*write
+	trigger string
+	// event is the kind of write that fires the trigger.
+	event rewrite.Kind
+	// ownReplace is set if the statement says REPLACE itself. An outer OR clause then changes nothing about it.
+	ownReplace bool
+}
+
+// readTrigger returns the writes of a CREATE TRIGGER, each as though it said OR REPLACE.
+func readTrigger(sql string) (writes []triggerWrite) {
+	t := sqlitelex.Cut(sql)
+	all := t.All()
+	eventAt := t.Find(all, "insert", "update", "delete")
+	event := rewrite.Delete
+	switch {
+	case t.Is(eventAt, "insert"):
+		event = rewrite.Insert
+	case t.Is(eventAt, "update"):
+		event = rewrite.Update
+	}
+	// SQLite stores the text from the trigger's name on, after CREATE TRIGGER.
+	name, _ := t.Name(2)
+	for i := eventAt + 1; i < all.Limit-1; i = t.Skip(i) {
+		starts := t.IsAny(i-1, "begin", ";") && (t.IsAny(i, "insert", "update") || t.Is(i, "replace", "into"))
+		if !starts {
+			continue
+		}
+		end := t.Find(span{First: i, Limit: all.Limit}, ";")
+		w := readWrite(sql[t.Start(i):t.End(end-1)])
+		writes = append(writes, triggerWrite{write: w, trigger: name, event: event, ownReplace: w.resolution == sqlitecatalog.Replace})
+		w.resolution = sqlitecatalog.Replace
+	}
+	return writes
+}
+
+// A firing is a write whose triggers run under the outer OR REPLACE.
+type firing struct {
+	target *Target
+	kind   rewrite.Kind
+}
+
+// checkTriggers makes a statement opaque if its OR REPLACE can delete a foreign row from within a trigger.
+// SQLite applies an outer OR clause to every INSERT and UPDATE that the triggers run, at any depth.
+func (p *planner) checkTriggers() error {
+	queue := []firing{{p.target, p.kind}}
+	queued := map[firing]bool{queue[0]: true}
+	found := map[policy.TableName]*Target{}
+	for ; len(queue) > 0; queue = queue[1:] {
+		fired := queue[0]
+		for _, w := range fired.target.triggered {
+			// The row that REPLACE removes fires DELETE triggers too, under recursive_triggers.
+			if w.event != fired.kind && w.event != rewrite.Delete {
+				continue
+			}
+			targets, err := p.triggerTargets(fired.target, w.table.Name, found)
+			if err != nil {
+				return err
+			}
+			for _, target := range targets {
+				p.checkTriggerWrite(w, target)
+				next := firing{target, w.kind}
+				if !queued[next] {
+					queued[next] = true
+					queue = append(queue, next)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// triggerTargets returns the tables that a name in a trigger can mean: the one in its table's schema or,
+// if the trigger is temporary, whichever a statement would find.
+func (p *planner) triggerTargets(owner *Target, name string, found map[policy.TableName]*Target) (targets []*Target, err error) {
+	for _, candidate := range []policy.TableName{{Schema: sqlitelex.Fold(owner.Facts.Name.Schema), Name: name}, {Name: name}} {
+		target, known := found[candidate]
+		if !known {
+			target, err = p.lookup(candidate)
+			if err != nil {
+				return nil, err
+			}
+			found[candidate] = target
+		}
+		if target != nil {
+			targets = append(targets, target)
+		}
+	}
+	return targets, nil
+}
+
+func (p *planner) checkTriggerWrite(w triggerWrite, target *Target) {
+	if w.ownReplace || w.takesEveryConflict() {
+		return
+	}
+	why := fmt.Sprintf("its REPLACE also applies to the trigger %s, which writes to %s", w.trigger, target.Facts.Name.Name)
+	plan := w.decideReplacing(target, w.resolutionFor, p.request.Caller, why)
+	switch {
+	case plan.Rejection == nil || plan.Action <= p.plan.Action:
+	case plan.Action == rewrite.Rejected || len(p.edits) == 0 || p.plan.Observing:
+		p.giveUp(plan.Outcome)
+	default:
+		// The policy lets the trigger's write through, and the statement's own table keeps its guard.
+		plan.Observing = false
+		p.plan.Outcome = plan.Outcome
+	}
+}
