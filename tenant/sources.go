@@ -13,25 +13,31 @@ type Store uint8
 const (
 	Setting  Store = iota // a configuration parameter, as on PostgreSQL
 	Variable              // a user variable, as on MySQL
+	NoStore               // nowhere, as on SQLite
 )
 
 // Sources is every place from which one login's tenant may come, in this order:
-// its role, the comments of a statement, and the session's setting or variable.
+// its role, what a statement's comments or its request carry, and the session's setting or variable.
 type Sources struct {
 	role       policy.Role
 	commentKey string
+	header     string
 	variable   string
+	// settled is set where the role settles the matter. A claim then has no say, and so cannot be at fault.
+	settled bool
 }
 
 // SourcesOf returns the sources for a login on a server with that store.
 func SourcesOf(p *policy.Policy, role policy.Role, store Store) Sources {
-	s := Sources{role: role, variable: p.Tenant.Setting}
-	if store == Variable {
+	s := Sources{role: role, settled: role.Tenant != "" || role.Scope == policy.ScopeSystem}
+	switch store {
+	case Setting:
+		s.variable = p.Tenant.Setting
+	case Variable:
 		s.variable = p.Tenant.Variable
 	}
-	// Where the role settles the matter, a comment has no say and so cannot be at fault.
-	if role.Tenant == "" && role.Scope != policy.ScopeSystem {
-		s.commentKey = p.Tenant.Comment
+	if !s.settled {
+		s.commentKey, s.header = p.Tenant.Comment, p.Tenant.Header
 	}
 	return s
 }
@@ -39,10 +45,12 @@ func SourcesOf(p *policy.Policy, role policy.Role, store Store) Sources {
 // ReadsComments reports whether a comment can name the tenant. If not, a dialect need not look for any.
 func (s Sources) ReadsComments() bool { return s.commentKey != "" }
 
-// A Claim is what the comments of one statement say of its tenant. The zero value says nothing.
+// A Claim is what the comments of one statement, and the request that it came in, say of its tenant. The zero value says nothing.
 type Claim struct {
 	value string
 	err   error
+	// carried is set if a header or a context gave the value or the error.
+	carried bool
 }
 
 var errTwoTenants = errors.New("its comments name two tenants")
@@ -58,6 +66,8 @@ func (s Sources) Read(claim Claim, body []byte) Claim {
 		case err != nil:
 			claim = Claim{err: err}
 		case value == "":
+		case claim.carried && claim.value != value:
+			claim = Claim{err: errCommentDisagrees, carried: true}
 		case claim.value != "" && claim.value != value:
 			claim = Claim{err: errTwoTenants}
 		default:
@@ -90,7 +100,7 @@ func (c Caller) None() bool { return c.Tenant.None() && c.Err == nil }
 
 // Caller returns who a statement with that claim speaks for.
 func (s Sources) Caller(claim Claim) Caller {
-	if !s.ReadsComments() {
+	if s.settled || !s.ReadsComments() && !claim.carried {
 		claim = Claim{} // it was read under a policy that a reload has replaced
 	}
 	if claim.err != nil {
