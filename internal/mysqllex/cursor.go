@@ -1,10 +1,6 @@
 package mysqllex
 
-import (
-	"slices"
-
-	"github.com/fenceproxy/fenceproxy/policy"
-)
+import "slices"
 
 // A Cursor walks the tokens of a text. Copying one saves its place.
 type Cursor struct {
@@ -103,31 +99,6 @@ func (c *Cursor) SkipTo(keywords ...string) {
 	for !c.Over() && !c.IsAny(keywords...) {
 		c.Skip()
 	}
-}
-
-// A Path is a name of up to three parts, such as db.table.column. Missing parts come first, and are empty.
-type Path [3]Token
-
-func (p Path) Name() Token      { return p[2] }
-func (p Path) Qualifier() Token { return p[1] }
-
-// Path reads a dotted name. It stops before the .* of t.*, with the dot taken.
-func (c *Cursor) Path() (p Path, ok bool) {
-	c.TakePunct('.') // ODBC's .table
-	for n := 0; n < 3 && c.Tok.IsName(); n++ {
-		p, ok = Path{p[1], p[2], c.Tok}, true
-		if c.Next(); !c.TakePunct('.') {
-			break
-		}
-	}
-	return p, ok
-}
-
-func TableName(src []byte, p Path, database string) policy.TableName {
-	if schema := p.Qualifier(); schema.IsName() {
-		database = string(Unquote(src, schema))
-	}
-	return policy.TableName{Schema: database, Name: string(Unquote(src, p.Name()))}
 }
 
 // ReturningWord is RETURNING where that is reserved. To MySQL it is a good name for a column.

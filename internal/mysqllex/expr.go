@@ -1,5 +1,7 @@
 package mysqllex
 
+import "slices"
+
 // An ExprKind says as much about an expression as the guards need.
 type ExprKind uint8
 
@@ -17,9 +19,9 @@ const (
 
 type Expr struct {
 	Span
-	Kind   ExprKind
-	Ref    Path
 	Params Span // the placeholders in it, by number
+	Ref    Path
+	Kind   ExprKind
 }
 
 // Constant reports whether the value is the same whenever it is read, and reading it changes nothing.
@@ -109,20 +111,40 @@ type Assignment struct {
 	Value  Expr
 }
 
+// longList is the length at which Assignments counts the rest of a list, and makes room for it once.
+// A slice that grows by steps leaves four times its size behind as garbage.
+const longList = 256
+
 // Assignments reads a list of them into dst.
 func (c *Cursor) Assignments(dst []Assignment, until ...string) ([]Assignment, bool) {
 	for {
-		column, ok := c.Path()
-		if c.TakePunct(':'); !ok || !c.TakePunct('=') {
-			return dst, false
+		if len(dst) == longList {
+			dst = slices.Grow(dst, c.countAssignments(until))
 		}
-		dst = append(dst, Assignment{Column: column})
-		value := &dst[len(dst)-1].Value
-		if c.Expr(value, until...); value.Empty() {
+		dst = append(dst, Assignment{})
+		if !c.assignment(&dst[len(dst)-1], until) {
 			return dst, false
 		}
 		if !c.TakePunct(',') {
 			return dst, true
 		}
 	}
+}
+
+func (c *Cursor) assignment(a *Assignment, until []string) (ok bool) {
+	a.Column, ok = c.Path()
+	c.TakePunct(':')
+	if !ok || !c.TakePunct('=') {
+		return false
+	}
+	c.Expr(&a.Value, until...)
+	return !a.Value.Empty()
+}
+
+func (c *Cursor) countAssignments(until []string) int {
+	ahead, n := *c, 1
+	for ahead.assignment(new(Assignment), until) && ahead.TakePunct(',') {
+		n++
+	}
+	return n
 }

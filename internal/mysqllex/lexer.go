@@ -41,7 +41,7 @@ type lexer struct {
 	InCode     bool // inside an executable comment
 	SawCode    bool
 	SawComment bool // an ordinary /* comment */
-	Doubtful   bool // it met a byte that some character sets take for a space
+	Doubtful   bool // it met text that the server may cut otherwise, such as a byte that some character sets take for a space
 	Unclosed   bool // a string or a comment runs off the end
 
 	SawAssignment, SawInsertID bool // @variable := ..., and LAST_INSERT_ID
@@ -307,6 +307,8 @@ func (l *lexer) blockComment() {
 		}
 		return
 	}
+	// MariaDB 13 has /*!!version ... */, which runs on the servers before that version.
+	l.Doubtful = l.Doubtful || l.MariaDB && l.At(body+1) == '!' && IsDigit(l.At(body+2))
 	code, runs := l.versionGate(body+1, mariaOnly)
 	if runs {
 		l.pos, l.InCode, l.SawCode = code, true, true

@@ -111,6 +111,8 @@ func (j *job) reconsider(e *mysqlwire.Error) (result, error) {
 		return result{}, err
 	case changed && j.plan.Action != rewrite.Rejected:
 		return j.attempt()
+	case e.Code == mysqlwire.CodeAmbiguousColumn:
+		return result{}, j.originalAmbiguity(e)
 	case variableUnset, faultsText(e):
 		return result{}, j.asOriginal(e)
 	}

@@ -199,3 +199,11 @@ func (w *writer) prefix(part mysqlcatalog.KeyPart, value func()) {
 	w.putInt(part.Prefix)
 	w.put(")")
 }
+
+// checkCorrelation gives up on a guard that MySQL 5.7 cannot run: there a subquery in ON DUPLICATE KEY UPDATE does not see the stored row.
+func (p *Plan) checkCorrelation() {
+	d := p.s.settings.dialect
+	if p.Target.correlated && !d.MariaDB && d.Version < 80000 && p.decided.Has(rewrite.Visible) && p.decided.Kind == rewrite.Merge {
+		p.cannot(rewrite.Form, "visible names a column of %s inside a subquery, which MySQL 5.7 cannot test; use IN (SELECT ...)", p.Target.name.Name)
+	}
+}

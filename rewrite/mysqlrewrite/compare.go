@@ -1,9 +1,12 @@
 package mysqlrewrite
 
 import (
+	"bytes"
+	"slices"
 	"strconv"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
 // compare compares a stored column with a value that has not been through that column. The server's
@@ -56,4 +59,29 @@ func isShortInteger(text string) bool {
 	const exactDigits = 15
 	n, err := strconv.ParseInt(text, 10, 64)
 	return err == nil && len(text) <= exactDigits && strconv.FormatInt(n, 10) == text
+}
+
+// timeFunctions are those whose result is a date or a time.
+var timeFunctions = []string{
+	"now", "sysdate", "curdate", "curtime", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp",
+	"utc_date", "utc_time", "utc_timestamp", "date", "time", "timestamp", "date_add", "date_sub", "adddate", "subdate", "addtime",
+	"subtime", "timestampadd", "timediff", "convert_tz", "from_days", "from_unixtime", "last_day", "makedate", "maketime",
+	"sec_to_time", "str_to_date",
+}
+
+// storesTimeAsNumber reports whether an assignment gives a date or a time to a numeric column on MySQL 5.7.
+// That stores 20200102, but IF() would hand the column the text '2020-01-02'.
+func (p *Plan) storesTimeAsNumber(value *mysqllex.Expr, c *targetColumn) bool {
+	d := p.s.settings.dialect
+	numeric := c != nil && (c.Class == mysqlcatalog.ClassInteger || c.Class == mysqlcatalog.ClassDecimal)
+	if d.MariaDB || d.Version >= 80000 || !numeric || value.Kind != mysqllex.ExprOther {
+		return false
+	}
+	first := mysqllex.Unquote(p.s.code, value.Ref.Name())
+	source := p.Target.column(first)
+	if source != nil && source.Class == mysqlcatalog.ClassTime {
+		return true
+	}
+	isCall := bytes.HasPrefix(p.s.code[value.Ref.Name().End:], []byte("("))
+	return isCall && slices.ContainsFunc(timeFunctions, func(name string) bool { return mysqllex.Spells(first, name) })
 }

@@ -155,6 +155,7 @@ func (t *Target) bindName(c *mysqllex.Cursor, p mysqllex.Path, mayBeColumn, inSu
 	}
 	switch {
 	case column != nil:
+		t.correlated = t.correlated || inSubquery
 		return column.stored, nil
 	case id != rewrite.NoColumn:
 		return "", fmt.Errorf("visible needs the column %s, which %s does not show", name, t.name.Name)

@@ -97,7 +97,7 @@ func (p *Plan) describe() {
 
 // isStored reports whether a name in an assignment certainly means that column of the stored row.
 func (p *Plan) isStored(name mysqllex.Path, c *targetColumn) bool {
-	table := mysqllex.Path{1: name[0], 2: name[1]}
+	table := name.Parent()
 	if table.Name().IsName() && mysqllex.TableName(p.s.code, table, p.Target.name.Schema) != p.Target.name {
 		return false
 	}

@@ -88,7 +88,7 @@ func nextWord(sql []byte) []byte {
 	return sql[:n]
 }
 
-const keywordLength = 11
+const keywordLength = 13
 
 // lower returns a word in lower case, or nothing if it is longer than any keyword of interest.
 func lower(buf *[keywordLength]byte, word []byte) []byte {
@@ -156,7 +156,7 @@ func settingHints(word []byte) Hints {
 	switch string(word) {
 	case "mode", "names", "char", "charset", "character", "collation", "limit", "gipk":
 		return ChangesSettings
-	case "role":
+	case "role", "authorization":
 		return ChangesTables
 	case "transaction", "tx":
 		return SetsTransaction

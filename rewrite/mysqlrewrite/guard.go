@@ -50,7 +50,7 @@ func (w *writer) guardAssignment() {
 // server an assignment, but only some values mean the same after passing through IF().
 func (w *writer) foldsGuard() bool {
 	c, value := w.merged[0], &w.s.insert.merges[0].Value
-	if w.guard != guardRaise || c == nil || w.Target.binding.Keeps(c.id) || c.Class == mysqlcatalog.ClassOther {
+	if w.guard != guardRaise || c == nil || w.Target.binding.Keeps(c.id) || c.Class == mysqlcatalog.ClassOther || w.storesTimeAsNumber(value, c) {
 		return false
 	}
 	if value.Kind == mysqllex.ExprOther { // It may be wrapped anyway. One that starts with the column, as n + 1 does, is of its type.

@@ -2,6 +2,7 @@ package mysqlrewrite
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
@@ -121,6 +122,7 @@ func (p *insertParts) readSource(c *mysqllex.Cursor) (ok bool) {
 	case c.Take("set"):
 		p.from, p.rows, p.source.Start = fromSet, 1, c.Tok.Start
 		p.sets, ok = c.Assignments(p.sets, "on", "as", c.ReturningWord())
+		p.columns = slices.Grow(p.columns, len(p.sets))
 		for i := range p.sets {
 			p.columns = append(p.columns, p.sets[i].Column)
 			p.hasDefault = p.hasDefault || p.sets[i].Value.Kind == mysqllex.ExprDefault

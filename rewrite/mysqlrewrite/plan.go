@@ -174,6 +174,7 @@ func (p *Plan) decide() {
 	case Upsert, Load:
 		p.Target = p.tables.target(Reference{s, s.table})
 		p.decideUpsert()
+		p.checkCorrelation()
 	case Prepare, Execute, ExecuteImmediate:
 		p.opaqueAnywhere(rewrite.Dynamic, "prepared text runs other text")
 	case Plain, Routine, Deallocate:

@@ -246,6 +246,13 @@ func (w *writer) merges() {
 			w.wrap(value, "NULL") // the server will not know it either, unless the catalog is stale
 		case w.decided.Voids(i):
 			w.void(c, value)
+		case w.wrapsAssignments() && w.storesTimeAsNumber(value, c):
+			w.copyTo(value.Start)
+			w.put("IF(")
+			w.stillWithinReach()
+			w.put(",(")
+			w.copyTo(value.End)
+			w.put(")+0,", c.stored, ")")
 		case w.guard == guardNote && (value.Kind != mysqllex.ExprColumn || !w.keepsValue(value, c)):
 			w.wrap(value, c.stored)
 		case !value.Constant() && value.Kind != mysqllex.ExprInserted && value.Kind != mysqllex.ExprColumn:

@@ -24,7 +24,9 @@ type Target struct {
 	listed  []*targetColumn          // what an INSERT with no column list writes
 	tenants []*targetColumn
 	auto    *targetColumn
-	visible []string // Decision.Visible, with its names bound to the stored row
+	visible []string // Decision.Visible, with its names qualified by the stored row
+	// correlated is set if a subquery in one of those conditions names a column of the stored row.
+	correlated bool
 }
 
 // A targetColumn is a column that statements can name.

@@ -28,19 +28,27 @@ func (p *Plan) renameNamesake() []edit {
 	for c.TakePunct('(') || skipWith(&c) {
 		continue
 	}
-	edits := s.aliasNamesake(c) // only the tables of the first SELECT can be in the guard's scope
+	edits, table := s.aliasNamesake(c) // only the tables of the first SELECT can be in the guard's scope
 	if len(edits) == 0 {
 		return nil
 	}
 	alias := edits[len(edits)-1]
 	edits = s.requalify(edits, c, func(name mysqllex.Path) bool { return name.Name().End != alias.End }) // it may be t.t
+	namesTargetsColumn := false
 	for i := range in.merges {
 		value := &in.merges[i].Value
 		c.Open(s.settings.dialect, s.code[:value.End], value.Start, 0)
 		edits = s.requalify(edits, c, func(name mysqllex.Path) bool {
-			elsewhere := name[0].IsName() && !strings.EqualFold(string(mysqllex.Unquote(s.code, name[0])), p.Target.name.Schema)
-			return elsewhere || p.Target.column(mysqllex.Unquote(s.code, name.Name())) == nil
+			schema := name.Parent().Qualifier()
+			elsewhere := schema.IsName() && !strings.EqualFold(string(mysqllex.Unquote(s.code, schema)), p.Target.name.Schema)
+			ofSource := elsewhere || p.Target.column(mysqllex.Unquote(s.code, name.Name())) == nil
+			namesTargetsColumn = namesTargetsColumn || !ofSource
+			return ofSource
 		})
+	}
+	// The app's own t.c is as ambiguous as a guard's would be. Where the server takes the one, it takes the other.
+	if namesTargetsColumn && s.tableName(table) == p.Target.name && !s.holds(in.source, "with") {
+		return nil
 	}
 	slices.SortFunc(edits, func(a, b edit) int { return a.Start - b.Start })
 	return edits
@@ -50,8 +58,8 @@ func (s *Statement) namesTarget(t mysqllex.Token) bool {
 	return t.IsName() && bytes.EqualFold(mysqllex.Unquote(s.code, t), mysqllex.Unquote(s.code, s.table.Name()))
 }
 
-// aliasNamesake looks through the tables of the query that starts at c.
-func (s *Statement) aliasNamesake(c mysqllex.Cursor) (edits []edit) {
+// aliasNamesake looks through the tables of the query that starts at c. It returns the table that it has given the alias.
+func (s *Statement) aliasNamesake(c mysqllex.Cursor) (edits []edit, table mysqllex.Path) {
 	if c.Is("table") { // which takes no alias
 		edits = append(edits, edit{c.Tok.Span, "SELECT * FROM"})
 	} else {
@@ -62,21 +70,22 @@ func (s *Statement) aliasNamesake(c mysqllex.Cursor) (edits []edit) {
 			c.Next()
 		}
 		c.Take("lateral")
-		table, _ := c.Path()
+		table, _ = c.Path()
 		if c.Take("partition") || c.Tok.Punct == '(' { // a derived table, or JSON_TABLE's arguments
 			c.Skip()
 		}
-		switch aliased := c.Take("as") || c.AtBareAlias(); {
+		aliased := c.Take("as") || c.AtBareAlias()
+		switch {
 		case aliased && s.namesTarget(c.Tok):
-			return append(edits, edit{c.Tok.Span, namesakeAlias + " "})
+			return append(edits, edit{c.Tok.Span, namesakeAlias + " "}), table
 		case !aliased && s.namesTarget(table.Name()):
-			return append(edits, edit{mysqllex.Span{Start: c.Last, End: c.Last}, namesakeAlias + " "})
+			return append(edits, edit{mysqllex.Span{Start: c.Last, End: c.Last}, namesakeAlias + " "}), table
 		}
 		for !c.Over() && !atListEnd(&c) && !c.TakePunct(',') && !c.Take("join", "straight_join") {
 			c.Skip()
 		}
 	}
-	return nil
+	return nil, table
 }
 
 // requalify renames the qualifier of each column from c on that means the namesake.
@@ -96,7 +105,7 @@ func (s *Statement) requalify(edits []edit, c mysqllex.Cursor, means func(mysqll
 		case c.Tok.IsName():
 			name, _ := c.Path()
 			if c.Src[c.Last-1] == '.' { // of t.*
-				name = mysqllex.Path{name[1], name[2]}
+				name = name.With(mysqllex.Token{})
 			}
 			if s.namesTarget(name.Qualifier()) && means(name) {
 				edits = append(edits, edit{mysqllex.Span{Start: start, End: name.Qualifier().End}, namesakeAlias})
