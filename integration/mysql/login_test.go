@@ -44,17 +44,19 @@ func TestLoginsUnderEveryPairOfLegs(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
 		b := newBed(t, server, "")
 		plugins := []string{"WITH caching_sha2_password", "WITH sha256_password", "WITH mysql_native_password"}
+		legs := []string{"plain", "tls", "socket"}
 		switch {
 		case b.isMariaDB():
 			plugins = []string{""}
 		case server.Release.Is("mysql<8"):
-			plugins = plugins[1:]
+			// conda-forge's 5.7 is built with yaSSL, which has neither TLS 1.2 nor the RSA exchange of sha256_password.
+			plugins, legs = plugins[2:], []string{"plain", "socket"}
 		case server.Release.Is("mysql>=9"):
 			plugins = plugins[:2]
 		}
 		users := 0
-		for _, far := range []string{"plain", "tls", "socket"} {
-			for _, near := range []string{"plain", "tls", "socket"} {
+		for _, far := range legs {
+			for _, near := range legs {
 				listen, upstream, keys := "127.0.0.1:0", server.Addr, []string{}
 				switch near {
 				case "tls":
