@@ -178,11 +178,13 @@ func (s *saboteur) copy(dst io.Writer, src io.Reader) {
 	}
 }
 
+var faults = map[string]string{"22012": "SELECT 1/0", "57014": "SELECT pg_cancel_backend(pg_backend_pid()), pg_sleep(60)"}
+
+const twoRows = "insert into docs (org_id, slug) values ('us', 'fresh'), ('us', 'SLUG') on conflict (slug) do "
+
 func TestEachOwnStatementMayFail(t *testing.T) {
-	faults := map[string]string{"22012": "SELECT 1/0", "57014": "SELECT pg_cancel_backend(pg_backend_pid()), pg_sleep(60)"}
-	const batch = "insert into docs (org_id, slug) values ('us', 'fresh'), ('us', 'SLUG') on conflict (slug) do "
 	// Each script writes the row "fresh". After DDL the proxy cuts a script, and asks the catalog again.
-	scripts := [][]string{{batch + "update set rev = 1"}, {batch + "nothing"}, {"comment on table docs is ''", batch + "nothing"}}
+	scripts := [][]string{{twoRows + "update set rev = 1"}, {twoRows + "nothing"}, {"comment on table docs is ''", twoRows + "nothing"}}
 	for mode, policy := range modes {
 		t.Run(mode, func(t *testing.T) {
 			b, s := onOne(t), new(saboteur)
@@ -212,6 +214,35 @@ func TestEachOwnStatementMayFail(t *testing.T) {
 				t.Error("the proxy sent no statement of its own, so this proves nothing")
 			}
 		})
+	}
+}
+
+// Where the SELECT and UPDATE policies differ, the proxy follows a permission error with a dry run.
+func TestEachStatementOfADryRunMayFail(t *testing.T) {
+	b, s := onOne(t), new(saboteur)
+	b.exec(`GRANT ALL ON docs, docs_id_seq TO limited; ALTER TABLE docs ENABLE ROW LEVEL SECURITY;
+		CREATE POLICY r ON docs FOR SELECT USING (org_id = 'us'); CREATE POLICY i ON docs FOR INSERT WITH CHECK (true)`)
+	conn := b.connect(startProxy(t, listenerFor(tap(t, b.server.Addr, s.copy, copyAll)), lastingFacts).Addr)
+	check(t, run(t, conn, "set role limited"))
+	before := b.dump()
+	for _, trial := range trials([][]string{{twoRows + "update set rev = 1"}}) {
+		for n, hit := 1, true; hit && !trial.foreign; n++ {
+			wantStatus := byte('I')
+			if trial.inBlock {
+				wantStatus = 'E'
+				check(t, run(t, conn, "begin"))
+			}
+			s.arm(faults["57014"], n)
+			got := code(trial.send(t, conn))
+			hit = s.disarm()
+			if got != "42501" && (!hit || got != "23505" && got != "57014") || conn.TxStatus() != wantStatus {
+				t.Fatalf("%+v, a cancel at the proxy's statement %d: got %q and status %c", trial, n, got, conn.TxStatus())
+			}
+			check(t, run(t, conn, "commit"))
+		}
+	}
+	if after := b.dump(); after != before {
+		t.Errorf("the tables hold\n%s", after)
 	}
 }
 

@@ -126,7 +126,8 @@ func (c *conn) dryRun(run *execution, dry *pgrewrite.DryRun) ([][]string, error)
 	}
 	// The dry run has lost the SET clause, from which the server may have inferred a parameter's type.
 	described := &pgwire.Request{Audience: pgwire.ToNobody}
-	if s := run.bound; s != nil && s.described != nil {
+	s := run.bound
+	if s != nil && s.described != nil && !s.described.Failed {
 		described = s.described
 	} else if s != nil {
 		err := errors.Join(c.relay.Try(s.splice.String(), pgwire.Declared(s.types), described), c.relay.Await(described))

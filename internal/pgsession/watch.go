@@ -63,20 +63,24 @@ func (w *watch) Amend(n *pgwire.Notice) pgwire.Amendment {
 	if w.splice != nil && (rewriter.Marked(n.Where) || rewriter.Marked(n.InternalQuery)) {
 		n.Where, n.InternalQuery, amendment = w.splice.Restore(n.Where), w.splice.Restore(n.InternalQuery), pgwire.Changed
 	}
+	if rewriter.Marked(n.Where) {
+		n.Where, amendment = "", pgwire.Changed // It quotes a recheck.
+	}
 	return amendment
 }
 
 func (w *watch) refuse(n *pgwire.Notice) {
 	violation, skeleton := new(pgrewrite.Violation), ""
 	for _, plan := range w.plans {
-		if v, ok := plan.Violation(n.Message); ok {
+		v, ok := plan.Violation(n.Message)
+		if ok {
 			violation, skeleton = v, plan.Skeleton
 			break
 		}
 	}
 	w.c.client.Report.Refusal(w.c.origin(skeleton), violation.Refusal, policy.Enforce)
 	if w.c.rewriter.Marked(n.Where) {
-		n.Where = "" // within a DO block, it quotes the guard
+		n.Where = "" // Within a DO block, the context quotes the guard.
 	}
 	asViolation(n, violation)
 }

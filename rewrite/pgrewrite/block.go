@@ -82,6 +82,11 @@ func (b *block) catchesRefusal() bool {
 		"invalid_text_representation", "data_exception")
 }
 
+// mayRedefine reports whether the table may no longer be as its facts say when a write in the block runs. The block may be nil.
+func (b *block) mayRedefine(name policy.TableName) bool {
+	return b != nil && (b.defines[name.Name] != nil || name.Schema == "" && b.setsPath)
+}
+
 // commands splits the body at its semicolons.
 func (b *block) commands() (all []span) {
 	for from := 0; from < len(b.body.Tokens); from = all[len(all)-1].to + 1 {

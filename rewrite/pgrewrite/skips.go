@@ -52,7 +52,7 @@ func (b *builder) skipCheck(w *write, g *gate) *skipCheck {
 	lookup := *g
 	lookup.row, lookup.exact = storedRow, false
 	c := &skipCheck{builder: b, write: w, gate: &lookup}
-	if !g.mayRead() || b.changesTableToo(w) || !c.readSource() {
+	if !g.mayRead() || b.changesTableToo(w) || b.shape.block.mayRedefine(w.table) || !c.readSource() {
 		return nil
 	}
 	c.piped = c.host() < 0
@@ -148,18 +148,23 @@ func (c *skipCheck) pickKeys() {
 		switch {
 		case k.Exclusion || level == unknown || !g.mayRead(columns...) || c.meetsVariable(k):
 			c.complete = false
-		case level == steady || c.passesOverNull(k):
+		case c.sendsNull(k):
+		case level == steady || !k.NullsEqual && k.isPlain():
+			// NULL stands for a minted value, which is sound only where NULL collides with nothing.
 			c.keys = append(c.keys, k)
 		}
 	}
 }
 
-// passesOverNull reports whether some rows of a list give the key, and NULL can stand for its minted values in the others.
-func (c *skipCheck) passesOverNull(k *Key) bool {
-	return !k.NullsEqual && k.isPlain() && !slices.ContainsFunc(k.Parts, func(part KeyPart) bool {
-		for row := range c.rows {
-			_, level := c.value(part.Column, row)
-			if level == steady {
+// sendsNull reports whether one of the key's columns is NULL or minted in every row, so that no row collides on it.
+func (c *skipCheck) sendsNull(k *Key) bool {
+	return !k.NullsEqual && slices.ContainsFunc(k.Parts, func(part KeyPart) bool {
+		if part.Column == nil || part.Column.Generated {
+			return false
+		}
+		for row := range max(1, len(c.rows)) {
+			value, _ := c.value(part.Column, row)
+			if value != "NULL" {
 				return false
 			}
 		}
