@@ -180,15 +180,15 @@ func (l *Lookup) unsupported() string {
 func (l *Lookup) confirmUnfenced(r *relation) error {
 	var asking round
 	outdated := r.stored.keepsSnapshot() && r.stored.is(relMayBeChanged)
-	namesakes := asking.addIf(r.named.is(relHasNamesakes), 2, namesakeQuery, r.named[relOID])
+	sameName := asking.addIf(r.named.is(relNameIsShared), 2, sameNameQuery, r.named[relOID])
 	// A row type is read from the latest catalog, as the statement's table will be.
 	rowType := pglex.QuoteName(r.Stored.Schema) + "." + pglex.QuoteName(r.Stored.Name)
 	latest := asking.addIf(outdated && r.stored.is(relNameable), 1,
 		"SELECT pg_catalog.json_object_keys(pg_catalog.row_to_json(latest.*)) FROM (SELECT (NULL::"+rowType+").*) latest")
 	err := asking.ask(l.Server)
-	for _, row := range namesakes.Rows {
+	for _, row := range sameName.Rows {
 		kind, column := row[0], row[1]
-		r.namesakeHasTenants = r.namesakeHasTenants || kind == "v" || rewrite.MayBeTenant(l.Policy, column)
+		r.sameNameHasTenants = r.sameNameHasTenants || kind == "v" || rewrite.MayBeTenant(l.Policy, column)
 	}
 	r.hidesTenant = outdated && !r.stored.is(relNameable)
 	for _, row := range latest.Rows {

@@ -88,7 +88,7 @@ const (
 	relNameable
 	relHasRowSecurity
 	relRowSecurityActive
-	relHasNamesakes
+	relNameIsShared
 	serverVersion
 	serverHasCitus
 	sessionQuotesAll
@@ -159,8 +159,8 @@ func forVersion(sql string, version int) string {
 	return sql
 }
 
-// namesakeQuery gives the kinds and column names of the other relations that have this one's name.
-var namesakeQuery = qualified(`SELECT DISTINCT c.relkind, a.attname
+// sameNameQuery gives the kinds and column names of the other relations that have this one's name.
+var sameNameQuery = qualified(`SELECT DISTINCT c.relkind, a.attname
 FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND 1 <= a.attnum
 WHERE c.relname = (SELECT relname FROM pg_class WHERE oid = $1::oid) AND c.oid <> $1::oid`)
 

@@ -14,8 +14,8 @@ import (
 type reach struct {
 	// redefined is set if the source of some routine holds DDL on a table of this name, or makes temporary tables of any name.
 	redefined bool
-	// namesakeHasTenants is set if another relation of this name may be fenced. It is asked only of a table that is not.
-	namesakeHasTenants bool
+	// sameNameHasTenants is set if another relation of this name may be fenced. It is asked only of a table that is not.
+	sameNameHasTenants bool
 	// byRole is set if another role could get other facts.
 	byRole bool
 	// indexesByPath is set if an index uses a function, operator or type of the user's, which the
@@ -33,12 +33,12 @@ func reachOf(h head) reach {
 
 // holdsInAnyScope reports whether the facts are right under every role and search path.
 func (r *relation) holdsInAnyScope(name policy.TableName, target *pgrewrite.Target) bool {
-	byPath := name.Schema == "" && r.named.is(relHasNamesakes)
+	byPath := name.Schema == "" && r.named.is(relNameIsShared)
 	switch {
 	case r.redefined || r.named[relPersistence] == "t":
 		return false
 	case target.Binding().LeftAlone():
-		return !byPath || !r.namesakeHasTenants
+		return !byPath || !r.sameNameHasTenants
 	}
 	return !byPath && !r.byRole && !r.named.is(sessionQuotesAll) && !r.spellsByPath(target)
 }

@@ -84,7 +84,8 @@ func (l *Lexer) Next() Token {
 		}
 	}
 	kind, end := Symbol, i+1
-	switch c := l.at(i); {
+	c := l.at(i)
+	switch {
 	case i >= len(text):
 		kind, end = EOF, i
 	case c == '\'':
@@ -109,11 +110,11 @@ func (l *Lexer) Next() Token {
 
 // Code returns the next token that is not a comment.
 func (l *Lexer) Code() Token {
-	for {
-		if t := l.Next(); t.Kind != Comment {
-			return t
-		}
+	t := l.Next()
+	for t.Kind == Comment {
+		t = l.Next()
 	}
+	return t
 }
 
 // The functions below take the index where a token starts, and return where it ends, or -1 if it never does.
@@ -126,7 +127,8 @@ func (l *Lexer) lineEnd(i int) int {
 }
 
 func (l *Lexer) word(i int) (Kind, int) {
-	switch first, second := l.Text[i]|0x20, l.at(i+1); {
+	first, second := l.Text[i]|0x20, l.at(i+1)
+	switch {
 	case second == '\'' && first == 'e':
 		return String, l.quotedString(i+1, true)
 	case second == '\'' && (first == 'b' || first == 'x'):
@@ -151,8 +153,8 @@ func (l *Lexer) run(i int, class uint8) int {
 	return i
 }
 
-// number stops at the letter of 0x1F, which then reads as a word. Nothing
-// depends on that. It must take the dot of "1.", or the next keyword would look like a field.
+// number must take the dot of "1.", or the next keyword would look like a field.
+// It stops at the x of 0x1F, and the rest reads as a word, which does no harm.
 func (l *Lexer) number(i int) int {
 	i = l.digits(i)
 	if l.at(i) == '.' && l.at(i+1) != '.' {
@@ -160,7 +162,7 @@ func (l *Lexer) number(i int) int {
 	}
 	if l.at(i)|0x20 == 'e' {
 		exponent := i + 1
-		if c := l.at(exponent); c == '+' || c == '-' {
+		if l.at(exponent) == '+' || l.at(exponent) == '-' {
 			exponent++
 		}
 		if isDigit(l.at(exponent)) {
@@ -183,7 +185,8 @@ func (l *Lexer) quotedName(i int) int {
 		if n < 0 {
 			return -1
 		}
-		if i += n + 2; l.at(i) != '"' {
+		i += n + 2
+		if l.at(i) != '"' {
 			return i
 		}
 	}
@@ -191,23 +194,27 @@ func (l *Lexer) quotedName(i int) int {
 
 func (l *Lexer) quotedString(i int, escapes bool) int {
 	for {
-		if i = l.closingQuote(i+1, escapes); i < 0 {
+		i = l.closingQuote(i+1, escapes)
+		if i < 0 {
 			return -1
 		}
 		if l.at(i+1) == '\'' {
 			i++
-		} else if next := l.continuation(i + 1); next >= 0 {
-			i = next
-		} else {
+			continue
+		}
+		next := l.continuation(i + 1)
+		if next < 0 {
 			return i + 1
 		}
+		i = next
 	}
 }
 
-// bitString differs in that two quotes end it and start another string.
+// bitString reads B'...' or X'...'. Two quotes in a row end such a string, and start another.
 func (l *Lexer) bitString(i int) int {
 	for {
-		if i = l.closingQuote(i+1, false); i < 0 {
+		i = l.closingQuote(i+1, false)
+		if i < 0 {
 			return -1
 		}
 		next := l.continuation(i + 1)
@@ -221,10 +228,11 @@ func (l *Lexer) bitString(i int) int {
 func (l *Lexer) closingQuote(i int, escapes bool) int {
 	text := l.Text
 	if !escapes {
-		if n := bytes.IndexByte(text[i:], '\''); n >= 0 {
-			return i + n
+		n := bytes.IndexByte(text[i:], '\'')
+		if n < 0 {
+			return -1
 		}
-		return -1
+		return i + n
 	}
 	for i < len(text) {
 		if text[i] == '\'' {
@@ -242,7 +250,8 @@ func (l *Lexer) closingQuote(i int, escapes bool) int {
 // string's own escape rules. Only space with a line break may come between.
 func (l *Lexer) continuation(i int) int {
 	for broke := false; ; {
-		switch c := l.at(i); {
+		c := l.at(i)
+		switch {
 		case c == '\'' && broke:
 			return i
 		case classes[c] == space:
@@ -278,7 +287,8 @@ func (l *Lexer) comment(i int) int {
 		case l.Text[i] == '/' && l.at(i+1) == '*':
 			depth, i = depth+1, i+2
 		case l.Text[i] == '*' && l.at(i+1) == '/':
-			if depth, i = depth-1, i+2; depth == 0 {
+			depth, i = depth-1, i+2
+			if depth == 0 {
 				return i
 			}
 		default:

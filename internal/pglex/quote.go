@@ -8,7 +8,8 @@ import (
 
 // Name returns the name that a Word or Quoted token stands for. It leaves the escapes of U&"..." as they are.
 func Name(token []byte, encoding Encoding) string {
-	if open := bytes.IndexByte(token, '"'); open >= 0 && open < len(token)-1 {
+	open := bytes.IndexByte(token, '"')
+	if open >= 0 && open < len(token)-1 {
 		return strings.ReplaceAll(string(token[open+1:len(token)-1]), `""`, `"`)
 	}
 	name := bytes.Clone(token)
@@ -52,7 +53,8 @@ func DollarBody(text []byte, t Token) (body Span, ok bool) {
 // Content returns about what a String token holds: near enough to look for SQL
 // in it. Escapes by number stay as they are, and pieces on several lines stay apart.
 func Content(text []byte, t Token, mode Mode) []byte {
-	if body, ok := DollarBody(text, t); ok {
+	body, dollarQuoted := DollarBody(text, t)
+	if dollarQuoted {
 		return text[body.Start:body.End]
 	}
 	token := text[t.Start:t.End]
@@ -60,14 +62,16 @@ func Content(text []byte, t Token, mode Mode) []byte {
 	token = token[bytes.IndexByte(token, '\'')+1 : len(token)-1]
 	content := make([]byte, 0, len(token))
 	for i := 0; i < len(token); {
-		switch c := token[i]; {
+		c := token[i]
+		switch {
 		case c == '\'' && i+1 < len(token) && token[i+1] == '\'':
 			i++
 		case c == '\'':
 			i++
 			continue
 		case c == '\\' && escapes && i+1 < len(token):
-			if i++; strings.IndexByte("nrtf", token[i]) >= 0 {
+			i++
+			if strings.IndexByte("nrtf", token[i]) >= 0 {
 				content, i = append(content, '\n'), i+1
 				continue
 			}

@@ -30,7 +30,8 @@ func (s Signs) Upsert() bool { return s.Has(Insert|Conflict|Do) || s.Has(Merge|M
 func signOf(word []byte) Signs {
 	var sign Signs
 	var want string
-	switch first := word[0] | 0x20; {
+	first := word[0] | 0x20
+	switch {
 	case first == 'i' && len(word) == 4:
 		sign, want = Into, "into"
 	case first == 'i':
@@ -63,10 +64,12 @@ func signOf(word []byte) Signs {
 // Scan reads the statement that starts at from, and reports whether there is
 // one. It reuses the memory of s.
 func (s *Statement) Scan(text []byte, from int, mode Mode) bool {
-	for s.scan(text, from, mode, true); len(s.Tokens) == 0; s.scan(text, s.End, mode, true) {
+	s.scan(text, from, mode, true)
+	for len(s.Tokens) == 0 {
 		if s.End == len(text) {
 			return false
 		}
+		s.scan(text, s.End, mode, true)
 	}
 	s.takeTrailingComments()
 	return true
@@ -96,11 +99,14 @@ func (s *Statement) scan(text []byte, from int, mode Mode, split bool) {
 	*s = Statement{Text: text, Mode: mode, Start: from, Tokens: s.Tokens[:0], Comments: s.Comments[:0]}
 	l := Lexer{Text: text, Pos: from, Mode: mode}
 	var before, last Token
-	depth, open := 0, int32(-1) // an open "(" links to the one around it
+	// Until it is closed, a "(" links to the one around it. open is the innermost.
+	depth, open := 0, int32(-1)
+	// atomic is set inside the BEGIN ATOMIC body of a routine, where a semicolon ends no statement.
 	atomic := false
 	for {
 		t := l.Next()
-		switch symbol := l.Symbol(t); {
+		symbol := l.Symbol(t)
+		switch {
 		case t.Kind == Comment:
 			if len(s.Comments) < MaxTokens {
 				s.Comments = append(s.Comments, t)
@@ -130,12 +136,14 @@ func (s *Statement) scan(text []byte, from int, mode Mode, split bool) {
 		case symbol == ')' && depth == 0:
 			s.Broken = true
 		case symbol == ')':
-			if depth--; !s.Truncated {
+			depth--
+			if !s.Truncated {
 				opener := &s.Tokens[open]
 				open, opener.Link = opener.Link, int32(len(s.Tokens))
 			}
 		}
-		if s.Truncated = len(s.Tokens) == MaxTokens; !s.Truncated {
+		s.Truncated = len(s.Tokens) == MaxTokens
+		if !s.Truncated {
 			s.Tokens = append(s.Tokens, t)
 		}
 		before, last = last, t
@@ -161,7 +169,8 @@ func (s *Statement) rows(l *Lexer, first Token, depth int) Token {
 func (s *Statement) group(l *Lexer, opener Token, kind Kind, outer int) Token {
 	for depth := 1; depth > 0; {
 		t := l.Next()
-		switch symbol := l.Symbol(t); {
+		symbol := l.Symbol(t)
+		switch {
 		case symbol == '(' || symbol == '[':
 			depth++
 			s.Depth = max(s.Depth, outer+depth)
@@ -180,7 +189,8 @@ func (s *Statement) takeTrailingComments() {
 	l := Lexer{Text: s.Text, Pos: s.End, Mode: s.Mode}
 	own := len(s.Comments)
 	for {
-		switch t := l.Next(); {
+		t := l.Next()
+		switch {
 		case t.Kind == EOF:
 			s.End = l.Pos
 			return

@@ -146,10 +146,12 @@ func (s *Statement) EachRow(i int, visit func(cells []Span) bool) {
 			depth, cells, cell = 1, cells[:0], Span{l.Pos, l.Pos}
 		case depth == 1 && (symbol == ',' || symbol == ')' || symbol == ']'):
 			cells, cell = append(cells, cell), Span{l.Pos, l.Pos}
-			if symbol != ',' {
-				if depth = 0; !visit(cells) {
-					return
-				}
+			if symbol == ',' {
+				continue
+			}
+			depth = 0
+			if !visit(cells) {
+				return
 			}
 		default:
 			if cell.Start == cell.End {

@@ -182,7 +182,8 @@ func (c *conn) end(err error) error {
 		c.relay.Farewell(shutdown)
 		return errOver
 	}
-	if fatal := explain(c.client, c.from, stage, err); fatal != nil {
+	fatal := explain(c.client, c.from, stage, err)
+	if fatal != nil {
 		c.relay.Farewell(fatal)
 		return errOver
 	}

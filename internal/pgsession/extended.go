@@ -53,7 +53,7 @@ func (c *conn) parse(h pgwire.Header) error {
 	st := newScanner()
 	defer release(st)
 	var s *statement
-	// The server refuses a text with a second statement, so only the first can matter.
+	// The server fails a text with a second statement, so only the first can matter.
 	if c.scan(st, text, 0, c.mode) {
 		effect, subject := pgrewrite.EffectOf(st)
 		change := c.changeOf(st, effect)
@@ -64,7 +64,8 @@ func (c *conn) parse(h pgwire.Header) error {
 			s = &effectsOnly[effect][change]
 		}
 	}
-	if why := c.noRoomToRemember(0); s != nil && len(name) > 0 && why != nil {
+	why := c.noRoomToRemember(0)
+	if s != nil && len(name) > 0 && why != nil {
 		if err := c.own(&m); err != nil {
 			return err
 		}
@@ -82,7 +83,8 @@ func (c *conn) remember(name []byte, s *statement, w *watch) *pgwire.Request {
 	change := c.statements.set(string(name), s)
 	if w == nil {
 		if len(name) == 0 && old.size() == 0 {
-			return nil // a client that binds the unnamed statement has just parsed it
+			// A failed Parse of the unnamed statement leaves the server none, so there is nothing to undo.
+			return nil
 		}
 		w = &watch{c: c}
 	}
@@ -96,7 +98,8 @@ func (c *conn) parseWrite(m *message, st *pglex.Statement, s *statement) error {
 	}
 	name, text, types, _ := cutParse(m.body)
 	st.Text, s.types = text, types
-	if why := c.noRoomToRemember(len(text)); why != nil && (len(name) > 0 || s.effect == pgrewrite.Prepares) {
+	why := c.noRoomToRemember(len(text))
+	if why != nil && (len(name) > 0 || s.effect == pgrewrite.Prepares) {
 		return c.reject(why)
 	}
 	splice := &pgrewrite.Splice{Text: text, To: len(text)}
@@ -156,14 +159,16 @@ func (c *conn) bind(h pgwire.Header) error {
 		if err := c.own(&m); err != nil {
 			return err
 		}
-		if s, err = c.refresh(statementName); err != nil {
+		s, err = c.refresh(statementName)
+		if err != nil {
 			return err
 		}
 	}
 	p := portal{statement: s, runs: s, bind: m.body}
 	if s != nil && s.effect == pgrewrite.Executes {
 		c.statements.byName[s.subject].executeAs(s.claim)
-		if p.runs, err = c.refresh(s.subject); err != nil {
+		p.runs, err = c.refresh(s.subject)
+		if err != nil {
 			return err
 		}
 	}

@@ -78,7 +78,8 @@ func (h *handler) Serve(ctx context.Context, client *session.Client) error {
 
 // explain reports a failure, and returns what the client should hear of it, if anything.
 func explain(client *session.Client, from report.Origin, stage report.Stage, err error) *pgwire.Fatal {
-	if fatal, ok := errors.AsType[*pgwire.Fatal](err); ok {
+	fatal, isFatal := errors.AsType[*pgwire.Fatal](err)
+	if isFatal {
 		client.Report.TurnedAway(from, fatal.Message)
 		return fatal
 	}

@@ -30,7 +30,7 @@ type script struct {
 	// current is the statement in hand.
 	current *pglex.Statement
 	part    part
-	effects [8]pgrewrite.Effect // room for those of the first part
+	effects [8]pgrewrite.Effect // backs the first part's effects
 	// cut is set once the client's ReadyForQuery is the proxy's to send.
 	cut           bool
 	checkedSyntax bool
@@ -60,7 +60,8 @@ func (c *conn) query(h pgwire.Header) error {
 	if err != nil {
 		return err
 	}
-	if _, rest, err := pgwire.CutString(m.body); err != nil || len(rest) > 0 {
+	_, rest, err := pgwire.CutString(m.body)
+	if err != nil || len(rest) > 0 {
 		return &pgwire.Fatal{Code: pgwire.ProtocolViolation, Message: "fenceproxy: invalid message format"}
 	}
 	if c.statements.byName[""] != nil {
@@ -139,7 +140,7 @@ func (s *script) statement(st *pglex.Statement) error {
 	c := s.c
 	effect, subject := pgrewrite.EffectOf(st)
 	if c.block.wrapped() && effect == pgrewrite.NeedsBlock {
-		// It would have failed, and taken the implicit transaction with it.
+		// Outside a block the server fails a savepoint with 25P01, and rolls back the implicit transaction.
 		if err := s.cutBefore(st); err != nil {
 			return err
 		}
@@ -293,7 +294,8 @@ func (s *script) prepare(st *pglex.Statement, plan *pgrewrite.Plan) (*pgrewrite.
 	if !worthKeeping(st) {
 		return plan, nil
 	}
-	if why := c.noRoomToRemember(st.End - st.Start); why != nil {
+	why := c.noRoomToRemember(st.End - st.Start)
+	if why != nil {
 		return c.rewriter.Reject(why), nil
 	}
 	splice := &pgrewrite.Splice{Text: slices.Clone(st.Text[st.Start:st.End]), To: st.End - st.Start}

@@ -60,7 +60,8 @@ func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, updates
 	}
 	shape.block = b
 	if MayWrite(&b.body, updates) {
-		if shape.writes, shape.problem = readWrites(&b.body, limits, updates); shape.problem != nil {
+		shape.writes, shape.problem = readWrites(&b.body, limits, updates)
+		if shape.problem != nil {
 			return
 		}
 	}
@@ -71,6 +72,7 @@ func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, updates
 	for _, command := range commands {
 		b.survey(command)
 	}
+	shape.writes = b.withoutRoutines(shape.writes, commands)
 	for _, command := range commands {
 		b.readCommand(shape, command, updates)
 	}
@@ -99,32 +101,62 @@ func (b *block) has(command span, words ...string) bool {
 	return find(&b.body, command.from, command.to, func(i int) bool { return b.body.IsAny(i, words...) }) >= 0
 }
 
+func (b *block) storesRoutine(command span) bool {
+	return find(&b.body, command.from, command.to, b.body.IsRoutineAt) >= 0
+}
+
+// withoutRoutines drops the writes that the block only stores in a routine. Both lists are in the order of the text.
+func (b *block) withoutRoutines(writes []*write, commands []span) (kept []*write) {
+	for _, command := range commands {
+		stores := b.storesRoutine(command)
+		for ; len(writes) > 0 && writes[0].whole.from < command.to; writes = writes[1:] {
+			if !stores {
+				kept = append(kept, writes[0])
+			}
+		}
+	}
+	return kept
+}
+
 // survey notes what a command does that bears on the writes around it.
 func (b *block) survey(command span) {
-	st, defined := &b.body, ""
+	st := &b.body
 	var words []string
+	var defined string
+	// defining is set once the command has said CREATE or ALTER.
+	defining, namesPath := false, false
 	for i := command.from; i < command.to; i++ {
 		if st.IsName(i) {
 			words = append(words, st.Name(i))
 		}
 		switch {
+		case st.IsAny(i, "create", "alter"):
+			defining = true
 		case st.Is(i, "exception", "when"):
 			b.catches = true
 		case st.Is(i, "execute") && !st.IsAny(i+1, "function", "procedure", "on"):
 			b.executes = true
 		case st.Is(i, "search_path") || st.Kind(i) == pglex.String && pglex.Mentions(st.Bytes(i), "search_path"):
-			b.setsPath = b.setsPath || !b.has(command, "function", "procedure")
-		case st.Is(i, "rename", "to") || defined == "" && st.IsAny(i, "table", "view") && b.has(span{command.from, i}, "create", "alter"):
-			name := i + 1
-			for st.IsAny(name, "to", "if", "not", "exists", "only") || st.Symbol(name+1) == '.' || st.Symbol(name) == '.' {
-				name++
-			}
-			defined = st.Name(name)
+			namesPath = true
+		case st.Is(i, "rename", "to") || defining && defined == "" && st.IsAny(i, "table", "view"):
+			defined = definedName(st, i+1)
 		}
+	}
+	// A routine's own SET search_path holds only inside that routine.
+	if namesPath && !b.has(command, "function", "procedure") {
+		b.setsPath = true
 	}
 	if defined != "" {
 		b.defines[defined] = append(b.defines[defined], words...)
 	}
+}
+
+// definedName returns the name, with no schema, that DDL gives from token i on.
+func definedName(st *pglex.Statement, i int) string {
+	for st.IsAny(i, "to", "if", "not", "exists", "only") || st.Symbol(i+1) == '.' || st.Symbol(i) == '.' {
+		i++
+	}
+	return st.Name(i)
 }
 
 // readCommand deals with the SQL that a command stores, or holds in its strings.
@@ -133,9 +165,8 @@ func (b *block) readCommand(shape *Shape, command span, updates bool) {
 		return
 	}
 	runs := b.has(command, "execute") && !b.has(command, "trigger", "grant", "revoke")
-	if find(&b.body, command.from, command.to, b.body.IsRoutineAt) >= 0 {
+	if b.storesRoutine(command) {
 		shape.routine = shape.routine || mentionsUpsert(b.body.Between(command.from, command.to))
-		shape.writes = slices.DeleteFunc(shape.writes, func(w *write) bool { return w.whole.from >= command.from && w.whole.from < command.to })
 		return
 	}
 	if !b.executes || !runs && b.has(command, "raise", "insert", "update", "comment") {
@@ -150,12 +181,15 @@ func (b *block) readCommand(shape *Shape, command span, updates bool) {
 		return
 	}
 	merges, found := mentionsUpsert(joined), 0
+	skips := merges && skipWords.Match(joined) && !changeWords.Match(joined)
 	for i := range text.Tokens {
 		var w *write
 		switch {
 		case merges && (text.Is(i, "insert", "into") || text.Is(i, "merge", "into")):
-			if w = dynamicWrite(&text, i+2, upsertVerb); w != nil {
-				w.doNothing, found = skipWords.Match(joined) && !changeWords.Match(joined), found+1
+			w = dynamicWrite(&text, i+2, upsertVerb)
+			if w != nil {
+				w.doNothing = skips
+				found++
 			}
 		case updates && text.Is(i, "delete", "from"):
 			w = dynamicWrite(&text, i+2, deleteVerb)
@@ -177,7 +211,10 @@ func dynamicWrite(text *pglex.Statement, i int, kind verb) *write {
 	r.emit("DELETE FROM")
 	r.dottedName()
 	w := &write{verb: deleteVerb, dynamic: true}
-	if next := text.Symbol(r.at); r.failed || next != 0 && next != '(' && r.at < len(text.Tokens)-1 || r.parseOutline(w) != nil {
+	// A symbol behind the name is the gap between two strings, unless it opens the columns or ends the text.
+	next := text.Symbol(r.at)
+	continued := next != 0 && next != '(' && r.at < len(text.Tokens)-1
+	if r.failed || continued || r.parseOutline(w) != nil {
 		return nil
 	}
 	w.verb = kind

@@ -61,7 +61,8 @@ func (p *Plan) AppendEdits(edits []Edit, st *pglex.Statement) []Edit {
 	edits = append(edits, p.cells...)
 	for _, stamp := range p.stamps {
 		st.EachRow(stamp.rows, func(cells []pglex.Span) bool {
-			if edit, ok := stamp.edit(st.Text, cells); ok {
+			edit, needed := stamp.edit(st.Text, cells)
+			if needed {
 				edits = append(edits, edit)
 			}
 			return true
@@ -133,7 +134,8 @@ func (s *Splice) Restore(quoted string) string {
 	for _, e := range s.Edits {
 		// The quote of a statement ends at its last token.
 		for _, added := range []string{e.Text, strings.TrimRight(e.Text, " ")} {
-			if head, tail, found := strings.Cut(quoted, added); found && len(added) > 2 {
+			head, tail, found := strings.Cut(quoted, added)
+			if found && len(added) > 2 {
 				restored.WriteString(head + string(s.Text[e.Start:e.End]))
 				quoted = tail
 				break

@@ -125,7 +125,8 @@ func (b *builder) inSource(w *write, g *gate, sql string) (string, bool) {
 		if (t.Kind != pglex.Word && t.Kind != pglex.Quoted) || l.Symbol(last) == '.' {
 			continue
 		}
-		if _, ambiguous := g.field(pglex.Name(l.Text[t.Start:t.End], g.mode.Encoding)); ambiguous {
+		_, ambiguous := g.field(pglex.Name(l.Text[t.Start:t.End], g.mode.Encoding))
+		if ambiguous {
 			var copies []string
 			for _, name := range w.sources {
 				copies = append(copies, "(SELECT "+name+".*) "+name)

@@ -95,7 +95,8 @@ func (b *builder) markerAmong(keys []*Key, g *gate, reason rewrite.Reason) strin
 	marker := b.marker(g, keys[0], excluded, reason)
 	stored := func(sql string) (string, bool) { return g.over(g.row, sql, g.mode) }
 	if len(keys) > 1 && g.mayRead(g.columnsOf(keys[0], g.mode)...) {
-		if test, ok := g.collision(keys[0], stored, excluded, g.mode); ok {
+		test, shown := g.collision(keys[0], stored, excluded, g.mode)
+		if shown {
 			return "CASE WHEN " + test + " THEN " + marker + " ELSE " + b.markerAmong(keys[1:], g, reason) + " END"
 		}
 	}
