@@ -35,7 +35,7 @@ func (t *Temporaries) ChangeOf(st *pglex.Statement) Change {
 
 func (t *Temporaries) alters(st *pglex.Statement) bool {
 	switch {
-	case st.Is(0, "commit", "prepared"):
+	case st.Is(0, "commit", "prepared"), st.Signs.Has(pglex.Distributes):
 		return true
 	case st.Is(0, "do"):
 		return t.blockAlters(st)
@@ -114,7 +114,7 @@ func (t *Temporaries) blockAlters(st *pglex.Statement) bool {
 				return true
 			}
 		}
-		if body.Contains("execute") && ddlWords.Match(body.Text) {
+		if body.Signs.Has(pglex.Distributes) || body.Contains("execute") && ddlWords.Match(body.Text) {
 			return true
 		}
 	}

@@ -19,6 +19,7 @@ const (
 	Into
 	Settings // set_config or pg_settings
 	Copy
+	Distributes // a function that hands a table to Citus
 )
 
 // Has reports whether s holds all of want.
@@ -38,6 +39,12 @@ func signOf(word []byte) Signs {
 		sign, want = Insert, "insert"
 	case first == 'c' && len(word) == 4:
 		sign, want = Copy, "copy"
+	case first == 'c' && len(word) == len("create_reference_table"):
+		sign, want = Distributes, "create_reference_table"
+	case first == 'c' && len(word) >= len("create_distributed_table"):
+		// The name may go on with _concurrently.
+		sign, want = Distributes, "create_distributed_table"
+		word = word[:len(want)]
 	case first == 'c':
 		sign, want = Conflict, "conflict"
 	case first == 'd' && len(word) == 2:

@@ -132,14 +132,16 @@ func (c *conn) replace(name string, s *statement, plan *pgrewrite.Plan, next *pg
 		return err
 	}
 	types := pgwire.Declared(s.types)
-	if s.described != nil {
+	// A cancel can stop the Describe that follows a Parse, and leave the statement with no description.
+	described := s.described != nil && !s.described.Failed
+	if described {
 		types = s.described.Types
 	}
 	trial, err := exchange(func(r *pgwire.Request) error { return c.relay.Try(text, types, r) })
 	if err != nil {
 		return err
 	}
-	if s.described != nil && trial.Columns != s.described.Columns {
+	if described && trial.Columns != s.described.Columns {
 		return c.raise(&watch{c: c, instead: resultChanged})
 	}
 	s.lost = true

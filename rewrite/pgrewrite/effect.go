@@ -28,7 +28,7 @@ const (
 // EffectOf classifies a statement. The name is that of the prepared statement that it concerns, if any.
 func EffectOf(st *pglex.Statement) (effect Effect, name string) {
 	switch {
-	case st.Signs.Has(pglex.Settings) && changesResolution(st):
+	case st.Signs.Has(pglex.Settings) && changesResolution(st), st.Signs.Has(pglex.Distributes) && st.Is(0, "select"):
 		return Disturbs, ""
 	case st.IsAny(0, "select", "with") || st.Symbol(0) == '(':
 		if st.Signs.Has(pglex.Into) && selectsInto(st) {
