@@ -167,6 +167,23 @@ func TestFactsAreNotSharedBetweenRoles(t *testing.T) {
 	})
 }
 
+// TestColumnGrantsAreFoundInsideATransaction assigns only a column that cannot carry the guard, so another must be picked.
+func TestColumnGrantsAreFoundInsideATransaction(t *testing.T) {
+	eachServer(t, func(t *testing.T, server *testbed.Server) {
+		if !server.Release.Is("mysql>=8") {
+			t.Skip("the server's listings read no snapshot")
+		}
+		b := newBed(t, server, keepFacts)
+		user := "u_" + b.database
+		b.admin(fmt.Sprintf("CREATE USER %[1]s IDENTIFIED BY '%[1]s'", user), "GRANT SELECT, INSERT, UPDATE (qty, created_at) ON items TO "+user,
+			"ALTER TABLE items MODIFY qty float", "GRANT UPDATE (note) ON items TO "+user)
+		conn := connect(t, fmt.Sprintf("%[1]s:%[1]s@tcp(%s)/%s", user, b.proxy.Addr, b.database))
+		b.expect(conn, 0, "BEGIN")
+		b.expect(conn, 0, "INSERT INTO items (id, org) VALUES (2, 'red') ON DUPLICATE KEY UPDATE qty = 1")
+		b.expect(conn, duplicate, "INSERT INTO items (id, org) VALUES (1, 'red') ON DUPLICATE KEY UPDATE qty = 1")
+	})
+}
+
 // TestAFailedLookupIsNeverAPass fails each of a lookup's questions in turn, and cuts its listing short.
 func TestAFailedLookupIsNeverAPass(t *testing.T) {
 	const (
@@ -230,7 +247,7 @@ func TestMariaDBIsKnownUnderAnotherVersion(t *testing.T) {
 	}
 }
 
-// TestTheDefinitionAloneGivesTheSameFacts compares the two manners of a lookup on the servers that need both.
+// TestTheDefinitionAloneGivesTheSameFacts compares a lookup inside a transaction with one outside.
 func TestTheDefinitionAloneGivesTheSameFacts(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
 		if !server.Release.Is("mysql>=8.0.23") {
@@ -241,12 +258,12 @@ func TestTheDefinitionAloneGivesTheSameFacts(t *testing.T) {
 			" l char(3) CHARACTER SET latin1, body mediumtext, e enum('not null', 'as'), raw varbinary(9), doc json, price decimal(9, 2) DEFAULT -1.5," +
 			" at timestamp NULL ON UPDATE CURRENT_TIMESTAMP, hidden int INVISIBLE, twice int AS (hidden * 2) STORED NOT NULL COMMENT 'invisible'," +
 			" UNIQUE KEY mixed (body(5), l DESC), UNIQUE KEY folded ((LOWER(l)), hidden), KEY (price), CHECK (hidden > 0))")
-		lookup := func(manner mysqlcatalog.Manner) *mysqlcatalog.Table {
-			table, err := mysqlcatalog.Lookup(b.catalogRows, policy.TableName{Schema: b.database, Name: "zoo"}, manner)
+		lookup := func(inSnapshot bool) *mysqlcatalog.Table {
+			table, err := mysqlcatalog.Lookup(b.catalogRows, policy.TableName{Schema: b.database, Name: "zoo"}, mysqlcatalog.Session{InSnapshot: inSnapshot})
 			must(t, err)
 			return table
 		}
-		thorough, defined := lookup(mysqlcatalog.Thorough), lookup(mysqlcatalog.InSnapshot)
+		thorough, defined := lookup(false), lookup(true)
 		for i, column := range thorough.Columns {
 			if !reflect.DeepEqual(column, defined.Columns[i]) {
 				t.Errorf("the definition gives\n%+v, and the listing\n%+v", defined.Columns[i], column)

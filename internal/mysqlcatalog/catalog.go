@@ -25,23 +25,24 @@ var ErrDenied = errors.New("access denied")
 // ErrCutShort is an answer that lacks rows, although the server gave no error.
 var ErrCutShort = errors.New("the server's answer was cut short")
 
-// A Manner is how freely a lookup uses the listings.
-type Manner uint8
-
-// The manners.
-const (
-	// Thorough learns the login's privileges on each column.
-	Thorough Manner = iota
+// A Session is what a lookup must know of the session that it runs in. The zero value speaks UTF-8, and has no transaction open.
+type Session struct {
+	// Charset is that of the server's answers.
+	Charset mysqllex.Charset
 	// InSnapshot is for an open transaction on MySQL 8 and later. There a listing is a consistent read: it shows
 	// the table as of the transaction's snapshot, and takes that snapshot if the app has not done so yet.
-	// A login that can read the definition and every column is asked for none, and is taken to have every privilege.
-	InSnapshot
-)
+	// So a login that can read the definition and every column is asked for none, and is taken to have every privilege.
+	InSnapshot bool
+	// Denied is set if the login has proved to lack a privilege, so that they must be listed in any case.
+	Denied bool
+}
+
+func (s Session) avoidsListings() bool { return s.InSnapshot && !s.Denied }
 
 // Opening returns the queries that a lookup starts with. A caller may send them in one write.
 // They are all that it takes for most tables.
-func Opening(name policy.TableName, manner Manner) []string {
-	if manner == InSnapshot {
+func Opening(name policy.TableName, session Session) []string {
+	if session.avoidsListings() {
 		return []string{showDefinition(name), selectAll(name)}
 	}
 	return []string{showColumns(name), showDefinition(name)}
@@ -61,14 +62,14 @@ func Qualified(name policy.TableName) string {
 }
 
 // Lookup asks the server about a table or a view.
-func Lookup(ask Querier, name policy.TableName, manner Manner) (*Table, error) {
-	return questions{ask: ask, manner: manner}.lookup(name)
+func Lookup(ask Querier, name policy.TableName, session Session) (*Table, error) {
+	return questions{Session: session, ask: ask}.lookup(name)
 }
 
 type questions struct {
-	ask    Querier
-	manner Manner
-	depth  int // counts the views that lead to the table
+	Session
+	ask   Querier
+	depth int // counts the views that lead to the table
 }
 
 func (q questions) lookup(name policy.TableName) (*Table, error) {
@@ -84,8 +85,8 @@ func (q questions) lookup(name policy.TableName) (*Table, error) {
 		return q.view(name, rows[0][1])
 	}
 	t := &Table{Names: []policy.TableName{name}}
-	t.decodeDefinition(rows[0][1])
-	if q.manner == InSnapshot {
+	t.decodeDefinition(rows[0][1], q.printed())
+	if q.avoidsListings() {
 		readable, err := q.readsAll(name)
 		if readable || err != nil {
 			return t, err
@@ -123,7 +124,8 @@ func (q questions) addListings(t *Table) error {
 		}
 	}
 	t.overlay(listed.Columns)
-	if len(t.Keys) > 0 || q.manner == InSnapshot {
+	t.FromSnapshot = q.InSnapshot
+	if len(t.Keys) > 0 || q.InSnapshot {
 		return nil
 	}
 	return q.listKeys(t)
@@ -152,7 +154,7 @@ func (q questions) listColumns(name policy.TableName) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{Names: []policy.TableName{name}, FromSnapshot: q.manner == InSnapshot}
+	t := &Table{Names: []policy.TableName{name}, FromSnapshot: q.InSnapshot}
 	err = t.decodeColumns(rows)
 	t.Stored = t.Columns
 	return t, err
@@ -166,6 +168,7 @@ func (q questions) listKeys(t *Table) error {
 	if err != nil {
 		return err
 	}
+	t.keysFromSnapshot = q.InSnapshot
 	return t.decodeKeys(rows)
 }
 

@@ -10,10 +10,12 @@ import (
 )
 
 // printed is the dialect of what SHOW CREATE prints. Every executable comment in it is code.
-var printed = mysqllex.Dialect{Version: math.MaxInt}
+func (s Session) printed() mysqllex.Dialect {
+	return mysqllex.Dialect{Version: math.MaxInt, Charset: s.Charset}
+}
 
 // decodeDefinition reads CREATE TABLE as the server prints it. It takes the login to have every privilege.
-func (t *Table) decodeDefinition(sql string) {
+func (t *Table) decodeDefinition(sql string, printed mysqllex.Dialect) {
 	var c mysqllex.Cursor
 	c.Open(printed, []byte(sql), 0, 0)
 	t.Definition = sql
@@ -106,7 +108,7 @@ func decodeDefault(c *mysqllex.Cursor) (sql string, constant bool) {
 	case value.Kind == mysqllex.ExprNull:
 		return "", true
 	case value.Kind == mysqllex.ExprLiteral && text[0] == '\'':
-		return string(mysqllex.AppendString(nil, string(mysqllex.StringValue(printed, text)))), true
+		return string(mysqllex.AppendString(nil, string(mysqllex.StringValue(c.Dialect, text)))), true
 	case bytes.Contains(text, []byte("/*")): // a comment that opens in the text may close outside it
 		return "", false
 	}

@@ -20,7 +20,7 @@ func FuzzLookup(f *testing.F) {
 				return [][]string{{"v", definition, "", ""}}, nil
 			}
 			return [][]string{{"t", definition}}, nil
-		}, policy.TableName{Schema: "db", Name: "v"}, Thorough)
+		}, policy.TableName{Schema: "db", Name: "v"}, Session{})
 		if err != nil {
 			return
 		}

@@ -9,7 +9,7 @@ import (
 // Neutral describes the table in the terms of the decision that all dialects share.
 // charset names the character set of the names in it, and is empty for UTF-8.
 func (t *Table) Neutral(charset string) *rewrite.Table {
-	n := &rewrite.Table{Names: t.Names, Sight: t.sight(), Charset: charset, UnseenKeys: len(t.Keys) == 0 || t.FromSnapshot}
+	n := &rewrite.Table{Names: t.Names, Sight: t.sight(), Charset: charset, UnseenKeys: len(t.Keys) == 0 || t.keysFromSnapshot}
 	for _, c := range t.Stored {
 		n.Columns = append(n.Columns, rewrite.Column{Name: c.Name, AutoNumbered: c.Auto, Generated: c.Generated, Sources: t.sources(&c)})
 	}

@@ -18,13 +18,14 @@ type Table struct {
 	// Definition is what SHOW CREATE TABLE gave. It is empty for a view, and if the login may not see it.
 	Definition string
 
-	Transactional bool
-	View          bool
-	Temporary     bool     // it is the session's own, or a view over a name that such a table hides
-	FromSnapshot  bool     // its columns or keys are as an open transaction sees them
-	Partial       bool     // the login may not be seeing all the columns
-	Sealed        bool     // a view whose table the login cannot see
-	Joined        []*Table // of a view over several tables
+	Transactional    bool
+	View             bool
+	Temporary        bool // it is the session's own, or a view over a name that such a table hides
+	FromSnapshot     bool // its columns or keys are as an open transaction sees them
+	keysFromSnapshot bool
+	Partial          bool     // the login may not be seeing all the columns
+	Sealed           bool     // a view whose table the login cannot see
+	Joined           []*Table // of a view over several tables
 }
 
 type Column struct {

@@ -13,7 +13,7 @@ const maxViewDepth = 16
 
 // followView finds the stored table under a view, and which of its columns the view's stand for.
 func (t *Table) followView(q questions, sql string) error {
-	items, tables, ok := readView(sql, t.Names[0].Schema)
+	items, tables, ok := readView(sql, t.Names[0].Schema, q.printed())
 	if !ok || q.depth == maxViewDepth {
 		t.Sealed = true
 		return nil
@@ -44,7 +44,7 @@ func (t *Table) followView(q questions, sql string) error {
 		t.Sealed = true
 		return nil
 	}
-	t.FromSnapshot = t.FromSnapshot || base.FromSnapshot
+	t.keysFromSnapshot = base.keysFromSnapshot
 	t.Names, t.Stored = slices.Concat(base.Names, t.Names), base.Stored
 	t.Transactional, t.Partial, t.Sealed, t.Joined = base.Transactional, base.Partial, base.Sealed, base.Joined
 	shownAs := func(name string) string {
@@ -74,7 +74,7 @@ func (t *Table) followView(q questions, sql string) error {
 }
 
 // readView returns the column under each item of a view's SELECT, where it is just a column, and its tables.
-func readView(sql, schema string) (items []string, tables []policy.TableName, ok bool) {
+func readView(sql, schema string, printed mysqllex.Dialect) (items []string, tables []policy.TableName, ok bool) {
 	var c mysqllex.Cursor
 	c.Open(printed, []byte(sql), 0, 0)
 	c.SkipTo("as")

@@ -34,6 +34,8 @@ type facts struct {
 	// drops it, and so uncovers a stored table of the same name.
 	temporary temporaryTable
 
+	// denied is set once a rewritten statement has failed for want of a privilege.
+	denied bool
 	// setsTransaction is set once a SET TRANSACTION may be waiting for the next transaction.
 	setsTransaction bool
 }
@@ -188,7 +190,7 @@ func (l *lookup) Resolve(name policy.TableName) (catalog.Scope, error) {
 // Fetch is for the cache.
 func (l *lookup) Fetch(name policy.TableName) (answer catalog.Answer[*mysqlrewrite.Target], err error) {
 	l.fetches++
-	table, err := l.readTable(name, l.readUnder)
+	table, err := l.readTable(name, l.readUnder, l.facts.denied)
 	if err != nil {
 		return answer, err
 	}

@@ -1,7 +1,6 @@
 package mysqlsession
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
@@ -11,22 +10,20 @@ import (
 )
 
 // readTable asks the server about a table, for statements under those settings, and leaves the session as it was.
-func (s *conn) readTable(name policy.TableName, readUnder *mysqlrewrite.Settings) (table *mysqlcatalog.Table, err error) {
+func (s *conn) readTable(name policy.TableName, readUnder *mysqlrewrite.Settings, denied bool) (table *mysqlcatalog.Table, err error) {
 	status, err := s.currentStatus()
 	if err != nil {
 		return nil, err
 	}
-	manner := mysqlcatalog.Thorough
-	if status&mysqlwire.StatusInTransaction != 0 && readUnder.Dialect().ListsFromSnapshot() {
-		manner = mysqlcatalog.InSnapshot
-	}
+	dialect, inTransaction := readUnder.Dialect(), status&mysqlwire.StatusInTransaction != 0
+	state := mysqlcatalog.Session{Charset: dialect.Charset, InSnapshot: inTransaction && dialect.ListsFromSnapshot(), Denied: denied}
 	err = s.apartFromNextTransaction(status, func() error {
 		return s.within(readUnder.ForCatalog(), func() error {
-			ask, err := s.prefetch(mysqlcatalog.Opening(name, manner))
+			ask, err := s.prefetch(mysqlcatalog.Opening(name, state))
 			if err != nil {
 				return err
 			}
-			table, err = mysqlcatalog.Lookup(ask, name, manner)
+			table, err = mysqlcatalog.Lookup(ask, name, state)
 			return err
 		})
 	})
@@ -53,22 +50,16 @@ func (s *conn) apartFromNextTransaction(status uint16, work func() error) error 
 	if status&mysqlwire.StatusInTransaction != 0 || autocommit && !s.facts.setsTransaction {
 		return work()
 	}
-	var err error
-	restore := []string{on, off}
 	if autocommit {
-		err, restore = s.do(off), []string{on}
+		return temporarily(s.doing(off), work, s.doing(on))
 	}
-	if err == nil {
-		err = work()
-	}
-	if ignoreServerError(err) != nil {
-		return err
-	}
-	status, known := s.relay.Status()
-	if !autocommit && known && status&mysqlwire.StatusInTransaction == 0 {
-		return err
-	}
-	return cmp.Or(mustSucceed(insist(func() error { return s.do(restore...) })), err)
+	return temporarily(s.doing(), work, func() error {
+		after, known := s.relay.Status()
+		if known && after&mysqlwire.StatusInTransaction == 0 && after&mysqlwire.StatusAutocommit == 0 {
+			return nil
+		}
+		return s.do(on, off)
+	})
 }
 
 // prefetch sends queries in one write, and returns a Querier that has their answers ready.

@@ -105,6 +105,7 @@ func (j *job) reconsider(e *mysqlwire.Error) (result, error) {
 	} else if !j.mayBeStale(e) {
 		return result{}, e
 	}
+	j.facts.denied = j.facts.denied || denies(e)
 	changed, err := j.replan(variableUnset)
 	switch {
 	case err != nil:

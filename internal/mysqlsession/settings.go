@@ -62,6 +62,19 @@ func (s *conn) guessedSettings() *mysqlrewrite.Settings {
 	return mysqlrewrite.GuessSettings(s.relay.Product.MariaDB, status&mysqlwire.StatusNoBackslashEscapes != 0)
 }
 
+// temporarily runs work between two steps that change the session and put it back.
+// It puts the session back even if the first step fails, since a statement that is killed may have had its effect.
+func temporarily(enter, work, leave func() error) error {
+	err := enter()
+	if err == nil {
+		err = work()
+	}
+	if ignoreServerError(err) != nil {
+		return err
+	}
+	return cmp.Or(mustSucceed(insist(leave)), err)
+}
+
 // within runs work under other settings, but in the current database.
 func (s *conn) within(other *mysqlrewrite.Settings, work func() error) error {
 	current, err := s.currentSettings()
@@ -72,16 +85,12 @@ func (s *conn) within(other *mysqlrewrite.Settings, work func() error) error {
 	if enter == "" {
 		return work()
 	}
-	if err := s.do(enter); err != nil {
-		return err
-	}
-	if err = work(); ignoreServerError(err) != nil {
-		return err
-	}
-	if failed := mustSucceed(insist(func() error { return s.do(other.SwitchTo(current)) })); failed != nil {
-		return failed
-	}
-	return err
+	return temporarily(s.doing(enter), work, s.doing(other.SwitchTo(current)))
+}
+
+// doing returns a step that runs the statements.
+func (s *conn) doing(statements ...string) func() error {
+	return func() error { return s.do(statements...) }
 }
 
 // asOf runs work under the settings and in the database that a statement was first prepared in.
@@ -93,18 +102,11 @@ func (s *conn) asOf(then *mysqlrewrite.Settings, work func() error) error {
 	if then.Database == now.Database || then.Database == "" || now.Database == "" {
 		return s.within(then, work)
 	}
-	use := func(database string) error {
-		_, err := s.call([]byte{mysqlwire.ComInitDB}, []byte(database), mysqlwire.Single)
-		return err
+	using := func(database string) func() error {
+		return func() error {
+			_, err := s.call([]byte{mysqlwire.ComInitDB}, []byte(database), mysqlwire.Single)
+			return err
+		}
 	}
-	if err := use(then.Database); err != nil {
-		return err
-	}
-	if err = s.within(then, work); ignoreServerError(err) != nil {
-		return err
-	}
-	if failed := mustSucceed(insist(func() error { return use(now.Database) })); failed != nil {
-		return failed
-	}
-	return err
+	return temporarily(using(then.Database), func() error { return s.within(then, work) }, using(now.Database))
 }

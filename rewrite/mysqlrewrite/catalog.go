@@ -24,7 +24,7 @@ func (t *Table) Size() int { return t.facts.Size() }
 
 // Lookup asks the server about a table. It uses SHOW, since information_schema leaves out temporary tables.
 func Lookup(ask Querier, name policy.TableName) (*Table, error) {
-	facts, err := mysqlcatalog.Lookup(mysqlcatalog.Querier(ask), name, mysqlcatalog.Thorough)
+	facts, err := mysqlcatalog.Lookup(mysqlcatalog.Querier(ask), name, mysqlcatalog.Session{})
 	if err != nil {
 		return nil, err
 	}
