@@ -48,7 +48,8 @@ func MySQL(ctx context.Context, r Request) ([]Statement, error) {
 	for rest := []byte(r.SQL); len(rest) > 0; rest = e.st.Rest {
 		e.st.Read(rest, settings, mysqlrewrite.FencesUpdates(r.Policy))
 		e.out = &Statement{Text: []Piece{{Kept, string(e.st.Text)}}}
-		if err := e.explain(); err != nil {
+		err := e.explain()
+		if err != nil {
 			return nil, err
 		}
 		all = append(all, *e.out)
@@ -65,7 +66,8 @@ func (e *mysql) settings() (*mysqlrewrite.Settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	if change := settings.SwitchTo(settings.ForCatalog()); change != "" {
+	change := settings.SwitchTo(settings.ForCatalog())
+	if change != "" {
 		_, err = e.ask(change)
 	}
 	return settings, err
@@ -107,7 +109,8 @@ func (e *mysql) explain() error {
 		binding = plan.Target.Binding()
 	}
 	s.sayOutcome(rewrite.Outcome{Action: plan.Action, Rejection: plan.Rejection}, binding)
-	if steps := mysqlSteps[plan.Method]; steps != "" {
+	steps := mysqlSteps[plan.Method]
+	if steps != "" {
 		s.say("steps", "%s", steps)
 	}
 	return nil

@@ -77,7 +77,8 @@ func (t *Table) decodeKeys(rows [][]string) error {
 		k := &t.Keys[len(t.Keys)-1]
 		prefix, _ := strconv.Atoi(row[7]) // NULL for a whole column
 		part := KeyPart{Prefix: prefix}
-		if c := t.column(row[4]); c != nil {
+		c := t.column(row[4])
+		if c != nil {
 			part.Column = c.Name
 		}
 		k.Parts = append(k.Parts, part)

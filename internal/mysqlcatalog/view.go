@@ -55,7 +55,8 @@ func (t *Table) followView(q questions, sql string) error {
 	}
 	for i, item := range items {
 		shown := &t.Columns[i]
-		if under := base.column(item); under != nil {
+		under := base.column(item)
+		if under != nil {
 			own := *shown
 			*shown = *under
 			shown.Name, shown.Readable, shown.Writable, shown.Invisible = own.Name, own.Readable, own.Writable, false
@@ -78,7 +79,8 @@ func readView(sql, schema string, printed mysqllex.Dialect) (items []string, tab
 	var c mysqllex.Cursor
 	c.Open(printed, []byte(sql), 0, 0)
 	c.SkipTo("as")
-	for c.Take("as"); c.TakePunct('('); {
+	c.Take("as")
+	for c.TakePunct('(') {
 		continue
 	}
 	if !c.Take("select") {

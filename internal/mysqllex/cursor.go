@@ -88,7 +88,8 @@ func (c *Cursor) Skip() {
 		case ')':
 			depth--
 		}
-		if c.Next(); depth <= 0 {
+		c.Next()
+		if depth <= 0 {
 			return
 		}
 	}

@@ -97,7 +97,8 @@ func (c *Cursor) reference(e *Expr) {
 func (c *Cursor) argument(e *Expr, kind ExprKind) {
 	c.Next()
 	ref, ok := c.Path()
-	if e.Kind = ExprOther; ok && c.Tok.Punct == ')' {
+	e.Kind = ExprOther
+	if ok && c.Tok.Punct == ')' {
 		e.Kind, e.Ref = kind, ref
 	}
 	for !c.Over() && !c.TakePunct(')') {

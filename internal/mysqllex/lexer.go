@@ -111,7 +111,8 @@ func (l *lexer) symbol(c byte, t *Token) {
 	case c == '"':
 		t.Kind = l.quoted(c, String)
 	case c == '?', c == ':' && l.Oracle && IsWordByte(l.At(l.pos+1)):
-		for l.pos++; c == ':' && IsWordByte(l.At(l.pos)); {
+		l.pos++
+		for c == ':' && IsWordByte(l.At(l.pos)) {
 			l.pos++
 		}
 		l.Params++
@@ -190,7 +191,8 @@ func (l *lexer) number() Kind {
 	}
 	if l.At(l.pos)|0x20 == 'e' {
 		after := l.pos + 1
-		if sign := l.At(after); sign == '+' || sign == '-' {
+		sign := l.At(after)
+		if sign == '+' || sign == '-' {
 			after++
 		}
 		if IsDigit(l.At(after)) {
@@ -203,14 +205,15 @@ func (l *lexer) number() Kind {
 		return Number
 	}
 	l.pos = start
-	return l.word() // 0x1F too
+	return l.word() // A hex literal such as 0x1F counts as a word.
 }
 
 func (l *lexer) variable() {
 	for l.At(l.pos) == '@' {
 		l.pos++
 	}
-	if c := l.At(l.pos); c == '\'' || c == '"' || c == '`' {
+	c := l.At(l.pos)
+	if c == '\'' || c == '"' || c == '`' {
 		l.symbolOrString(c)
 		return
 	}
@@ -231,7 +234,8 @@ func (l *lexer) symbolOrString(quote byte) {
 func (l *lexer) quoted(quote byte, kind Kind) Kind {
 	escapes := kind == String && !l.NoBackslash
 	for i := l.pos + 1; i < len(l.Src); i++ {
-		switch c := l.Src[i]; {
+		c := l.Src[i]
+		switch {
 		case c == quote:
 			if l.At(i+1) != quote {
 				l.pos = i + 1
@@ -273,7 +277,8 @@ func (l *lexer) comment(c byte) bool {
 	start, next := l.pos, l.At(l.pos+1)
 	switch {
 	case c == '#', c == '-' && next == '-' && (l.At(start+2) <= ' ' || l.At(start+2) == 0x7f):
-		for l.pos++; l.pos < len(l.Src) && l.Src[l.pos] != '\n' && l.Src[l.pos] != 0; {
+		l.pos++
+		for l.pos < len(l.Src) && l.Src[l.pos] != '\n' && l.Src[l.pos] != 0 {
 			l.pos++
 		}
 	case c == '-' && next == '-':
@@ -302,7 +307,8 @@ func (l *lexer) blockComment() {
 	l.Doubtful = l.Doubtful || tidbOnly && l.At(body+1) == '['
 	if l.At(body) != '!' {
 		l.SawComment = true
-		if l.skipPast(body); !l.Unclosed {
+		l.skipPast(body)
+		if !l.Unclosed {
 			l.note(Span{Start: body, End: l.pos - 2}, false)
 		}
 		return
@@ -317,7 +323,8 @@ func (l *lexer) blockComment() {
 	}
 	// A comment for another version may hold one level of comments.
 	for l.pos = code; l.pos < len(l.Src); {
-		switch c, next := l.Src[l.pos], l.At(l.pos+1); {
+		c, next := l.Src[l.pos], l.At(l.pos+1)
+		switch {
 		case c == '/' && next == '*':
 			l.skipPast(l.pos + 2)
 		case c == '*' && next == '/':
@@ -351,7 +358,8 @@ func (l *lexer) versionGate(at int, mariaOnly bool) (code int, runs bool) {
 }
 
 func (l *lexer) skipPast(body int) {
-	if n := bytes.Index(l.Src[body:], []byte("*/")); n >= 0 {
+	n := bytes.Index(l.Src[body:], []byte("*/"))
+	if n >= 0 {
 		l.pos = body + n + 2
 	} else {
 		l.pos, l.Unclosed = len(l.Src), true

@@ -46,7 +46,8 @@ func (c *Cursor) Path() (p Path, ok bool) {
 
 // TableName returns the table that a path names, in the given database if the path has none.
 func TableName(src []byte, p Path, database string) policy.TableName {
-	if schema := p.Qualifier(); schema.IsName() {
+	schema := p.Qualifier()
+	if schema.IsName() {
 		database = string(Unquote(src, schema))
 	}
 	return policy.TableName{Schema: database, Name: string(Unquote(src, p.Name()))}

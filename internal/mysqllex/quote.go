@@ -35,7 +35,8 @@ func StringValue(d Dialect, text []byte) []byte {
 		case c == '\\' && !d.NoBackslash:
 			i++
 			c = body[i]
-			if at := strings.IndexByte("0bnrtZ", c); at >= 0 {
+			at := strings.IndexByte("0bnrtZ", c)
+			if at >= 0 {
 				c = "\x00\b\n\r\t\x1a"[at]
 			} else if c == '%' || c == '_' {
 				value = append(value, '\\')

@@ -112,7 +112,8 @@ func (s *Statement) mayChange(ref mysqllex.TableRef, target *Target) bool {
 	}
 	return slices.ContainsFunc(parts.deletes, func(name mysqllex.Path) bool { return s.goesBy(ref, name.Name()) }) ||
 		slices.ContainsFunc(parts.sets, func(a mysqllex.Assignment) bool {
-			if q := a.Column.Qualifier(); q.IsName() {
+			q := a.Column.Qualifier()
+			if q.IsName() {
 				return s.goesBy(ref, q)
 			}
 			name := mysqllex.Unquote(s.code, a.Column.Name())
@@ -133,11 +134,15 @@ func (w *writer) change() {
 		before.Next()
 	}
 	w.pick(mysqllex.Span{Start: 0, End: before.Params})
-	if w.copyTo(parts.where.Start); parts.where.Empty() {
+	w.copyTo(parts.where.Start)
+	if parts.where.Empty() {
 		w.put(" WHERE")
 	}
 	for i := range w.bounds {
-		w.put([]string{" (", " AND ("}[min(i, 1)])
+		if i > 0 {
+			w.put(" AND")
+		}
+		w.put(" (")
 		w.bound(&w.bounds[i])
 		w.put(")")
 	}

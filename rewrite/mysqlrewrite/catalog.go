@@ -6,8 +6,8 @@ import (
 )
 
 // A Querier runs one query in the session that will run the upsert, under Settings.ForCatalog,
-// and returns its rows as text, with NULL as the empty string. If the server refuses the query
-// for want of a privilege, the error wraps ErrDenied.
+// and returns its rows as text, with NULL as the empty string. If the login lacks a
+// privilege for the query, the error wraps ErrDenied.
 type Querier func(sql string) ([][]string, error)
 
 // ErrDenied marks a catalog query that the login may not run.

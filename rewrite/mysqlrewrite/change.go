@@ -34,7 +34,8 @@ func (s *Statement) readChange(c *mysqllex.Cursor) (ok bool) {
 		if !c.Take("set") {
 			return false
 		}
-		if p.sets, ok = c.Assignments(nil, "where", "order", "limit", c.ReturningWord()); !ok {
+		p.sets, ok = c.Assignments(nil, "where", "order", "limit", c.ReturningWord())
+		if !ok {
 			return false
 		}
 	} else if !p.readDeleted(c) {
@@ -43,7 +44,8 @@ func (s *Statement) readChange(c *mysqllex.Cursor) (ok bool) {
 	p.where = mysqllex.Span{Start: c.Last, End: c.Last}
 	if c.Take("where") {
 		var condition mysqllex.Expr
-		if c.Expr(&condition, "order", "limit", c.ReturningWord()); condition.Empty() {
+		c.Expr(&condition, "order", "limit", c.ReturningWord())
+		if condition.Empty() {
 			return false
 		}
 		p.where = condition.Span

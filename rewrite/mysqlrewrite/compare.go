@@ -10,7 +10,7 @@ import (
 )
 
 // compare compares a stored column with a value that has not been through that column. The server's
-// own conversions would make 'acme' equal 0 and '7up' equal 7, and refuse to mix two collations.
+// own conversions would make 'acme' equal 0 and '7up' equal 7, and would fail on a mix of two collations.
 func (w *writer) compare(stored string, c *targetColumn, operator string, value func()) {
 	switch {
 	case w.s.settings.dialect.DeprecatesCharset(c.Charset):

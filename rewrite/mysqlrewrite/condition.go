@@ -21,8 +21,9 @@ func CheckCondition(sql string) error {
 	if c.Tok.Kind == mysqllex.End {
 		return errors.New("it is empty")
 	}
-	depth, operand := 0, false // operand: the last token can end an expression
-	interval := false          // its unit may follow an operand
+	depth := 0
+	operand := false  // the last token can end an expression
+	interval := false // INTERVAL has been seen, whose unit may follow an operand
 	for ; c.Tok.Kind != mysqllex.End; c.Next() {
 		text := sql[c.Tok.Start:c.Tok.End]
 		switch {
@@ -71,9 +72,9 @@ func lastByte(text string, i int) string {
 	return text[i-1 : i]
 }
 
-// bind respells an expression from the policy or the catalog so that no sql_mode changes
+// qualify respells an expression from the policy or the catalog so that no sql_mode changes
 // its meaning, and so that the names in it stand for columns of the stored row.
-func (t *Target) bind(sql string) (string, error) {
+func (t *Target) qualify(sql string) (string, error) {
 	var out []byte
 	var c mysqllex.Cursor
 	subquery, depth := 0, 0 // subquery is the depth at which the outermost one began
@@ -102,7 +103,7 @@ func (t *Target) bind(sql string) (string, error) {
 			afterOperand := before.Kind == mysqllex.Number || before.Kind == mysqllex.String || before.Punct == ')' || c.Says(before, "as")
 			p, _ := c.Path()
 			mayBeColumn := c.Tok.Punct != '(' && c.Tok.Kind != mysqllex.String && !afterOperand
-			text, err := t.bindName(&c, p, mayBeColumn, subquery > 0)
+			text, err := t.qualifyName(&c, p, mayBeColumn, subquery > 0)
 			if err != nil {
 				return "", err
 			}
@@ -120,7 +121,8 @@ func (t *Target) bind(sql string) (string, error) {
 			case '(':
 				depth++
 			case ')':
-				if depth--; depth < subquery {
+				depth--
+				if depth < subquery {
 					subquery = 0
 				}
 			}
@@ -141,9 +143,9 @@ func wantsBareString(c *mysqllex.Cursor, t mysqllex.Token) bool {
 		c.Says(t, "date") || c.Says(t, "time") || c.Says(t, "timestamp")
 }
 
-// bindName returns the stored column that a name stands for, or nothing if it should stay as it is.
+// qualifyName returns the stored column that a name stands for, or nothing if it should stay as it is.
 // In a subquery a bare name belongs to that query's tables first.
-func (t *Target) bindName(c *mysqllex.Cursor, p mysqllex.Path, mayBeColumn, inSubquery bool) (string, error) {
+func (t *Target) qualifyName(c *mysqllex.Cursor, p mysqllex.Path, mayBeColumn, inSubquery bool) (string, error) {
 	qualifier := string(mysqllex.Unquote(c.Src, p.Qualifier()))
 	if !mayBeColumn || qualifier == "" && inSubquery || qualifier != "" && !strings.EqualFold(qualifier, t.table.Names[0].Name) {
 		return "", nil

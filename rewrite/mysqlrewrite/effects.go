@@ -16,13 +16,13 @@ func Effects(sql []byte, settings *Settings) (hints Hints) {
 		start := c.Tok.Start
 		effects := statementEffects(&c)
 		if c.Doubtful || c.Unclosed {
-			return hints | skim(sql[start:], false)&^MayUpsert
+			return hints | searchWords(sql[start:], false)&^MayUpsert
 		}
 		hints |= effects
 		if effects&ChangesSettings != 0 && !lexesAlike {
 			rest := sql[c.Tok.End:]
 			if bytes.ContainsAny(rest, `\[`) {
-				return hints | skim(rest, false)&^MayUpsert
+				return hints | searchWords(rest, false)&^MayUpsert
 			}
 			lexesAlike = true
 		}

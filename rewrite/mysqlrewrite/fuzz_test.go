@@ -111,7 +111,7 @@ func FuzzCondition(f *testing.F) {
 		if CheckCondition(sql) != nil {
 			return
 		}
-		bound, err := plan.Target.bind(sql)
+		bound, err := plan.Target.qualify(sql)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -28,13 +28,13 @@ type insertParts struct {
 	from        sourceKind
 	source      mysqllex.Span // the rows, the assignments of SET, or the query
 	sourceParam int           // placeholders before it
-	tailParam   int           // and before what follows it
+	tailParam   int           // placeholders before what follows the source
 	sets        []mysqllex.Assignment
 	rows, width int // width is that of the first row
 	firstRowEnd int
 	hasDefault  bool // some row says DEFAULT
 
-	readsInsertID, setsVariable bool // in the source, and anywhere
+	readsInsertID, setsVariable bool // the first is about the source, the second about the whole statement
 
 	alias        mysqllex.Token
 	aliasColumns []mysqllex.Token
@@ -54,12 +54,14 @@ func (s *Statement) readInsert(c *mysqllex.Cursor) (ok bool) {
 	p := &s.insert
 	p.replace = c.Is("replace")
 	for c.Next(); c.IsAny("ignore", "low_priority", "high_priority", "delayed"); c.Next() {
-		if p.ignore = p.ignore || c.Is("ignore"); c.Is("delayed") {
+		p.ignore = p.ignore || c.Is("ignore")
+		if c.Is("delayed") {
 			p.delayed = c.Tok
 		}
 	}
 	c.Take("into")
-	if s.table, ok = c.Path(); !ok {
+	s.table, ok = c.Path()
+	if !ok {
 		return false
 	}
 	if c.Take("partition") {
@@ -69,16 +71,19 @@ func (s *Statement) readInsert(c *mysqllex.Cursor) (ok bool) {
 	if !p.readColumns(c) || !p.readSource(c) || !p.readAlias(c) {
 		return false
 	}
-	if p.readsInsertID = c.SawInsertID; c.Take("on") {
+	p.readsInsertID = c.SawInsertID
+	if c.Take("on") {
 		if !c.Take("duplicate") || !c.Take("key") || !c.Take("update") {
 			return false
 		}
 		p.mergeAt = c.Tok.Start
-		if p.merges, ok = c.Assignments(p.merges, c.ReturningWord()); !ok {
+		p.merges, ok = c.Assignments(p.merges, c.ReturningWord())
+		if !ok {
 			return false
 		}
 	}
-	if p.returning = c.Is("returning"); p.returning && mentionsUpsert(c) || !c.Over() {
+	p.returning = c.Is("returning")
+	if p.returning && mentionsUpsert(c) || !c.Over() {
 		return false
 	}
 	s.Kind, p.setsVariable = Upsert, c.SawAssignment
@@ -94,7 +99,8 @@ func (p *insertParts) readColumns(c *mysqllex.Cursor) bool {
 		return true
 	}
 	before := *c
-	if c.Next(); opensQuery(c) {
+	c.Next()
+	if opensQuery(c) {
 		*c = before
 		return true
 	}
@@ -115,7 +121,8 @@ func (p *insertParts) readSource(c *mysqllex.Cursor) (ok bool) {
 	switch {
 	case c.Take("values", "value"):
 		p.source.Start = c.Tok.Start
-		if ok = p.readRows(c); ok && c.IsAny("union", "except", "intersect", "order", "limit") {
+		ok = p.readRows(c)
+		if ok && c.IsAny("union", "except", "intersect", "order", "limit") {
 			*c = before
 			ok = p.readQuery(c)
 		}
@@ -162,12 +169,15 @@ func (p *insertParts) readRows(c *mysqllex.Cursor) bool {
 				p.hasDefault = p.hasDefault || c.Is("default")
 			}
 		}
-		if p.rows++; p.rows == 1 {
-			if p.firstRowEnd = c.Tok.End; c.Last > opened {
+		p.rows++
+		if p.rows == 1 {
+			p.firstRowEnd = c.Tok.End
+			if c.Last > opened {
 				p.width = commas + 1
 			}
 		}
-		if c.Next(); !c.TakePunct(',') {
+		c.Next()
+		if !c.TakePunct(',') {
 			return true
 		}
 	}
@@ -178,7 +188,8 @@ func (p *insertParts) readQuery(c *mysqllex.Cursor) bool {
 	for returning := c.ReturningWord(); !c.Over() && !c.Is(returning); c.Skip() {
 		if c.Is("on") {
 			// A join may be ON a column named duplicate.
-			if ahead := c.Ahead(); ahead.Take("duplicate") && ahead.Is("key") {
+			ahead := c.Ahead()
+			if ahead.Take("duplicate") && ahead.Is("key") {
 				break
 			}
 		}
@@ -193,10 +204,12 @@ func (p *insertParts) readAlias(c *mysqllex.Cursor) bool {
 	if !c.Take("as") {
 		return true
 	}
-	if p.alias = c.Tok; !p.alias.IsName() {
+	p.alias = c.Tok
+	if !p.alias.IsName() {
 		return false
 	}
-	if c.Next(); !c.TakePunct('(') {
+	c.Next()
+	if !c.TakePunct('(') {
 		return true
 	}
 	for more := true; more; more = c.TakePunct(',') {

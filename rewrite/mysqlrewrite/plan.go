@@ -118,7 +118,7 @@ type Plan struct {
 	stamps      bool                   // the connection's tenant stands in for that column's default
 	conflictKey []mysqlcatalog.KeyPart // the parts that a SameKey check compares
 	lists       []selectList           // where a query takes the stamp
-	renames     []edit                 // of the query's namesake
+	renames     []edit                 // of the source of a self-join
 	bounds      []bound
 }
 

@@ -32,7 +32,8 @@ func (s *Statement) selectLists() (lists []selectList, ok bool) {
 		default:
 			return nil, false
 		}
-		if c.SkipTo("union", "except", "intersect"); c.Over() {
+		c.SkipTo("union", "except", "intersect")
+		if c.Over() {
 			return lists, true
 		}
 		c.Next()
@@ -60,7 +61,8 @@ func readWith(c *mysqllex.Cursor) (names []mysqllex.Token, found bool) {
 		names = append(names, c.Tok)
 		c.SkipTo("as")
 		c.Take("as")
-		if c.Skip(); c.Is("cycle") {
+		c.Skip()
+		if c.Is("cycle") {
 			c.SkipTo("restrict")
 			c.Take("restrict")
 		}

@@ -8,11 +8,11 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
-// A namesake is a table of the source query that goes by the target's name, as in
-// INSERT INTO t SELECT ... FROM t. The server could not tell which of the two a guard
-// means, so the namesake gets an alias. If one is overlooked, the statement fails as ambiguous.
+// In a self-join, such as INSERT INTO t SELECT ... FROM t, a table of the source query goes by the
+// target's name. The server could not tell which of the two a guard means, so the source
+// gets an alias. If a self-join is overlooked, the statement fails as ambiguous.
 
-const namesakeAlias = " " + aliasPrefix + "_source"
+const sourceAlias = " " + aliasPrefix + "_source"
 
 // An edit puts text in the place of a span.
 type edit struct {
@@ -20,15 +20,15 @@ type edit struct {
 	text string
 }
 
-// renameNamesake returns the edits, in order, that rename the namesake and all references to it.
-func (p *Plan) renameNamesake() []edit {
+// aliasSelfJoin returns the edits, in order, that rename that source and all references to it.
+func (p *Plan) aliasSelfJoin() []edit {
 	s, in := p.s, &p.s.insert
 	var c mysqllex.Cursor
 	c.Open(s.settings.dialect, s.code[:in.source.End], in.source.Start, 0)
 	for c.TakePunct('(') || skipWith(&c) {
 		continue
 	}
-	edits, table := s.aliasNamesake(c) // only the tables of the first SELECT can be in the guard's scope
+	edits, table := s.aliasSource(c) // only the tables of the first SELECT can be in the guard's scope
 	if len(edits) == 0 {
 		return nil
 	}
@@ -58,8 +58,8 @@ func (s *Statement) namesTarget(t mysqllex.Token) bool {
 	return t.IsName() && bytes.EqualFold(mysqllex.Unquote(s.code, t), mysqllex.Unquote(s.code, s.table.Name()))
 }
 
-// aliasNamesake looks through the tables of the query that starts at c. It returns the table that it has given the alias.
-func (s *Statement) aliasNamesake(c mysqllex.Cursor) (edits []edit, table mysqllex.Path) {
+// aliasSource looks through the tables of the query that starts at c. It returns the table that it has given the alias.
+func (s *Statement) aliasSource(c mysqllex.Cursor) (edits []edit, table mysqllex.Path) {
 	if c.Is("table") { // which takes no alias
 		edits = append(edits, edit{c.Tok.Span, "SELECT * FROM"})
 	} else {
@@ -77,9 +77,9 @@ func (s *Statement) aliasNamesake(c mysqllex.Cursor) (edits []edit, table mysqll
 		aliased := c.Take("as") || c.AtBareAlias()
 		switch {
 		case aliased && s.namesTarget(c.Tok):
-			return append(edits, edit{c.Tok.Span, namesakeAlias + " "}), table
+			return append(edits, edit{c.Tok.Span, sourceAlias + " "}), table
 		case !aliased && s.namesTarget(table.Name()):
-			return append(edits, edit{mysqllex.Span{Start: c.Last, End: c.Last}, namesakeAlias + " "}), table
+			return append(edits, edit{mysqllex.Span{Start: c.Last, End: c.Last}, sourceAlias + " "}), table
 		}
 		for !c.Over() && !atListEnd(&c) && !c.TakePunct(',') && !c.Take("join", "straight_join") {
 			c.Skip()
@@ -88,7 +88,7 @@ func (s *Statement) aliasNamesake(c mysqllex.Cursor) (edits []edit, table mysqll
 	return nil, table
 }
 
-// requalify renames the qualifier of each column from c on that means the namesake.
+// requalify renames the qualifier of each column from c on that means that source.
 // A subquery that has the name in it, other than as a qualifier, has a table of its own by that name.
 func (s *Statement) requalify(edits []edit, c mysqllex.Cursor, means func(mysqllex.Path) bool) []edit {
 	subqueryEnd := 0
@@ -99,7 +99,8 @@ func (s *Statement) requalify(edits []edit, c mysqllex.Cursor, means func(mysqll
 			return edits
 		case outermost && c.Tok.Punct == '(' && c.Ahead().IsAny("select", "with"):
 			inside := c
-			if c.Skip(); !s.shadows(inside, c.Last) {
+			c.Skip()
+			if !s.shadows(inside, c.Last) {
 				c, subqueryEnd = inside, c.Last
 			}
 		case c.Tok.IsName():
@@ -108,7 +109,7 @@ func (s *Statement) requalify(edits []edit, c mysqllex.Cursor, means func(mysqll
 				name = name.With(mysqllex.Token{})
 			}
 			if s.namesTarget(name.Qualifier()) && means(name) {
-				edits = append(edits, edit{mysqllex.Span{Start: start, End: name.Qualifier().End}, namesakeAlias})
+				edits = append(edits, edit{mysqllex.Span{Start: start, End: name.Qualifier().End}, sourceAlias})
 			}
 		default:
 			c.Next()
@@ -120,7 +121,8 @@ func (s *Statement) requalify(edits []edit, c mysqllex.Cursor, means func(mysqll
 func (s *Statement) shadows(c mysqllex.Cursor, end int) bool {
 	for c.Tok.Start < end {
 		t := c.Tok
-		if c.Next(); s.namesTarget(t) && c.Tok.Punct != '.' {
+		c.Next()
+		if s.namesTarget(t) && c.Tok.Punct != '.' {
 			return true
 		}
 	}

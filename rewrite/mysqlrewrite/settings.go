@@ -73,7 +73,8 @@ func (s *Settings) Grantee() string { return strconv.Quote(s.account) + strconv.
 func (s *Settings) ForCatalog() *Settings {
 	c := *s
 	c.hidesGeneratedKey = false
-	if limit, _ := strconv.ParseUint(c.selectLimit, 10, 64); limit < 1<<16 {
+	limit, _ := strconv.ParseUint(c.selectLimit, 10, 64)
+	if limit < 1<<16 {
 		c.selectLimit = "65536"
 	}
 	if c.dialect.Charset != mysqllex.UTF8 || c.results != "" && mysqllex.CharsetOf(c.results) != mysqllex.UTF8 {

@@ -79,7 +79,7 @@ func (s *Statement) read(sql []byte, settings *Settings, updates bool, depth int
 	s.code = s.Text
 	if c.Doubtful || c.Unclosed || c.InCode {
 		s.Text, s.code, s.Rest = sql, sql, nil // where it ends is unknown
-		if s.Kind != Plain || skim(sql, updates)&MayUpsert != 0 {
+		if s.Kind != Plain || searchWords(sql, updates)&MayUpsert != 0 {
 			s.Kind = Unreadable
 		}
 	} else if c.SawCode && s.Kind != Plain {
@@ -135,7 +135,8 @@ func (s *Statement) prefixes(c *mysqllex.Cursor) {
 			c.SkipTo("for")
 			c.Take("for")
 		case c.Is("analyze") && c.MariaDB:
-			if c.Next(); c.Take("format") {
+			c.Next()
+			if c.Take("format") {
 				c.TakePunct('=')
 				c.Skip()
 			}
@@ -256,7 +257,8 @@ func (s *Statement) Redacted() string {
 	var text strings.Builder
 	var c mysqllex.Cursor
 	for c.Open(s.settings.dialect, s.Text, 0, 0); c.Tok.Kind != mysqllex.End && text.Len() < enough; c.Next() {
-		if rows := s.insert.source; s.Kind == Upsert && s.insert.rows > 1 && c.Last == s.insert.firstRowEnd {
+		rows := s.insert.source
+		if s.Kind == Upsert && s.insert.rows > 1 && c.Last == s.insert.firstRowEnd {
 			text.WriteString(", ...")
 			c.Open(c.Dialect, s.code, rows.End, 0)
 		}

@@ -102,7 +102,7 @@ func (t *Target) bindTenants() {
 
 func (t *Target) bindVisible() {
 	for _, condition := range t.Decision.Visible {
-		qualified, err := t.bind(condition)
+		qualified, err := t.qualify(condition)
 		if err != nil {
 			t.binding.Obstruct(rewrite.TableHidden, err.Error())
 		}

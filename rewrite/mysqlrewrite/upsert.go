@@ -16,7 +16,7 @@ func (p *Plan) decideUpsert() {
 	if len(t.tenants) > 0 {
 		certain = p.resolve()
 		if in.from == fromQuery {
-			p.renames = p.renameNamesake()
+			p.renames = p.aliasSelfJoin()
 		}
 		p.describe()
 		p.write.Can = p.abilities()

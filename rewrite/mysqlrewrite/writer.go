@@ -80,7 +80,8 @@ func (w *writer) putSpan(s mysqllex.Span) { w.q.Text = append(w.q.Text, w.s.code
 // copyTo passes on the app's text up to pos.
 func (w *writer) copyTo(pos int) {
 	for ; len(w.edits) > 0 && w.edits[0].End <= pos; w.edits = w.edits[1:] {
-		if e := w.edits[0]; e.Start >= w.pos { // or its place has been dropped
+		e := w.edits[0]
+		if e.Start >= w.pos { // An edit in text that was dropped is dropped too.
 			w.putSpan(mysqllex.Span{Start: w.pos, End: e.Start})
 			w.put(e.text)
 			w.pos = e.End
@@ -129,7 +130,8 @@ func (w *writer) assign(variable string, n int) {
 
 // variable names one of the proxy's variables. A negative n leaves out the number.
 func (w *writer) variable(name string, n int) {
-	if w.put(name); n >= 0 {
+	w.put(name)
+	if n >= 0 {
 		w.putInt(n)
 	}
 }
@@ -140,10 +142,12 @@ func (w *writer) inserted(c *targetColumn) {
 	w.q.Noise.values++
 }
 
-// sent is inserted by way of the app's row alias, if it has one. Adding one would cost MySQL a third more.
+// sent writes the value that the row would have inserted, by the app's row alias if it has one.
+// The proxy adds no alias of its own, which would make the statement cost MySQL a third more.
 func (w *writer) sent(c *targetColumn) {
 	in := &w.s.insert
-	switch at := w.place(c); {
+	at := w.place(c)
+	switch {
 	case !in.alias.IsName() || w.Doubt:
 		w.inserted(c)
 	case w.addsTenant() && c == w.Target.tenants[0]:
@@ -170,7 +174,7 @@ func (w *writer) connectionTenant() {
 	}
 }
 
-// hasTenant tests the tenant variable. Unlike a comparison with ”, it is true for the number 0.
+// hasTenant tests the tenant variable. Unlike a comparison with the empty string, it is true for the number 0.
 func (w *writer) hasTenant() {
 	w.put("(LENGTH(")
 	w.connectionTenant()

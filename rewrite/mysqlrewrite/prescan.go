@@ -33,12 +33,12 @@ func Glance(sql []byte, updates bool) Hints {
 	first := firstWord(sql)
 	var buf [keywordLength]byte
 	verb := lower(&buf, first)
-	if string(verb) == "insert" && skim(sql[max(0, len(sql)-tailLength):], false)&MayUpsert != 0 {
+	if string(verb) == "insert" && searchWords(sql[max(0, len(sql)-tailLength):], false)&MayUpsert != 0 {
 		return MayUpsert
 	}
 	semicolon := bytes.IndexByte(sql, ';')
 	if semicolon >= 0 && slices.ContainsFunc(sql[semicolon:], isContent) {
-		return skim(sql, updates)
+		return searchWords(sql, updates)
 	}
 	switch string(verb) {
 	case "select", "show", "begin", "start", "commit", "rollback", "savepoint", "release", "do":
@@ -49,11 +49,11 @@ func Glance(sql []byte, updates bool) Hints {
 		}
 		return 0
 	case "insert":
-		return skim(sql, false) & MayUpsert
+		return searchWords(sql, false) & MayUpsert
 	case "alter": // ALTER USER ... REPLACE must work where an expired password allows nothing else
 		return ChangesSchema | ChangesSettings
 	}
-	return skim(sql, updates)
+	return searchWords(sql, updates)
 }
 
 // isContent is false for the bytes that the server drops from the end of a message.
@@ -101,8 +101,8 @@ func lower(buf *[keywordLength]byte, word []byte) []byte {
 	return buf[:len(word)]
 }
 
-// skim looks at every run of letters, in strings and comments too.
-func skim(sql []byte, updates bool) (hints Hints) {
+// searchWords looks at every run of letters, in strings and comments too.
+func searchWords(sql []byte, updates bool) (hints Hints) {
 	var buf [keywordLength]byte
 	var setting, defining bool
 	for i := 0; i < len(sql); i++ {
@@ -164,7 +164,7 @@ func settingHints(word []byte) Hints {
 	return 0
 }
 
-// ifVerb returns the hints if a statement can start after the text: that is, unless plain prose ends it.
+// ifVerb returns the hints if a statement can start after the text. None can start right after a word of prose.
 func ifVerb(before []byte, hints Hints) Hints {
 	before = bytes.TrimRight(before, " \t")
 	if len(before) == 0 {
@@ -176,7 +176,8 @@ func ifVerb(before []byte, hints Hints) Hints {
 	case "for", "then", "else", "do", "loop", "repeat", "begin", "atomic":
 		return hints
 	}
-	if last := before[len(before)-1]; len(word) > 0 || last == '\'' || last == '_' {
+	last := before[len(before)-1]
+	if len(word) > 0 || last == '\'' || last == '_' {
 		return 0
 	}
 	return hints
