@@ -156,7 +156,7 @@ func (q questions) listColumns(name policy.TableName) (*Table, error) {
 	}
 	t := &Table{Names: []policy.TableName{name}, FromSnapshot: q.InSnapshot}
 	err = t.decodeColumns(rows)
-	t.Stored = t.Columns
+	t.setStored(t.Columns)
 	return t, err
 }
 

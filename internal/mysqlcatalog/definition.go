@@ -36,7 +36,7 @@ func (t *Table) decodeDefinition(sql string, printed mysqllex.Dialect) {
 	}
 	c.TakePunct(')')
 	t.decodeOptions(&c)
-	t.Stored = t.Columns
+	t.setStored(t.Columns)
 }
 
 // takeName returns the name that the cursor is on, and steps over it.

@@ -114,5 +114,6 @@ func (t *Table) overlay(listed []Column) {
 		listed[at].ConstantDefault = defined.ConstantDefault
 		listed[at].Default = cmp.Or(defined.Default, listed[at].Default)
 	}
-	t.Columns, t.Stored = listed, listed
+	t.Columns = listed
+	t.setStored(listed)
 }

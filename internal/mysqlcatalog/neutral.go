@@ -30,7 +30,19 @@ func (t *Table) Neutral(charset string) *rewrite.Table {
 
 // StoredID returns the number that Neutral gives to a column of the stored table.
 func (t *Table) StoredID(name string) rewrite.ColumnID {
-	return rewrite.ColumnID(slices.IndexFunc(t.Stored, func(c Column) bool { return sameName(c.Name, name) }))
+	id, found := t.storedIDs[FoldName(name)]
+	if !found {
+		return rewrite.NoColumn
+	}
+	return id
+}
+
+// setStored gives the table its stored columns.
+func (t *Table) setStored(columns []Column) {
+	t.Stored, t.storedIDs = columns, make(map[string]rewrite.ColumnID, len(columns))
+	for id, c := range slices.Backward(columns) {
+		t.storedIDs[FoldName(c.Name)] = rewrite.ColumnID(id)
+	}
 }
 
 func (t *Table) sight() rewrite.Sight {

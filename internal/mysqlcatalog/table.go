@@ -6,14 +6,16 @@ import (
 	"unicode/utf8"
 
 	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // A Table is what the catalog says about a table or a view. It never changes, and holds nothing of the policy.
 type Table struct {
-	Names   []policy.TableName // the stored table, then the views that lead to it
-	Columns []Column
-	Stored  []Column // the stored table's columns, those that a view hides too
-	Keys    []Key    // the unique ones, in the order that the server checks them
+	Names     []policy.TableName // the stored table, then the views that lead to it
+	Columns   []Column
+	Stored    []Column // the stored table's columns, those that a view hides too
+	storedIDs map[string]rewrite.ColumnID
+	Keys      []Key // the unique ones, in the order that the server checks them
 
 	// Definition is what SHOW CREATE TABLE gave. It is empty for a view, and if the login may not see it.
 	Definition string

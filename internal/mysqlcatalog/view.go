@@ -45,7 +45,8 @@ func (t *Table) followView(q questions, sql string) error {
 		return nil
 	}
 	t.keysFromSnapshot = base.keysFromSnapshot
-	t.Names, t.Stored = slices.Concat(base.Names, t.Names), base.Stored
+	t.Names = slices.Concat(base.Names, t.Names)
+	t.setStored(base.Stored)
 	t.Transactional, t.Partial, t.Sealed, t.Joined = base.Transactional, base.Partial, base.Sealed, base.Joined
 	shownAs := func(name string) string {
 		if at := slices.IndexFunc(items, func(item string) bool { return sameName(item, name) }); at >= 0 && name != "" {

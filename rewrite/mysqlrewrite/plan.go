@@ -36,7 +36,7 @@ type Scope struct {
 	VariableUnset bool
 	// Claim is what the comments of an EXECUTE say of the tenant. It outranks those of the statement that is planned.
 	Claim tenant.Claim
-	// Worker, if there is one, runs the steps whose time grows with the statement. The Catalog is never asked inside those.
+	// Worker, if there is one, runs the steps whose time grows with the statement. No table is fetched inside those.
 	Worker Worker
 }
 

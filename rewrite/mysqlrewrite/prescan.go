@@ -131,7 +131,7 @@ func searchWords(sql []byte, updates bool) (hints Hints) {
 			setting = true
 		case "use":
 			hints |= ifVerb(sql[:start], ChangesSettings)
-		case "call":
+		case "call", "end": // a compound statement can call a procedure where no verb shows it
 			hints |= ifVerb(sql[:start], ChangesTables)
 		case "create", "alter", "drop", "rename", "grant", "revoke":
 			defining = true

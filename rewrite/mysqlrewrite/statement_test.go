@@ -61,6 +61,7 @@ func TestGlance(t *testing.T) {
 		"SET @@session.`SQL_MODE` = ''":                           ChangesSettings,
 		"/*!40101 SET NAMES sjis */":                              ChangesSettings,
 		"DO 1;#\nUSE`db`":                                         ChangesSettings,
+		"BEGIN p(); END":                                          ChangesTables,
 		"SET ROLE ALL":                                            ChangesTables,
 		"CREATE TEMPORARY TABLE t (a int)":                        ChangesTables,
 		"CREATE /*!32302 TEMPORARY */ TABLE t (a int)":            ChangesTables | ddl,
