@@ -27,9 +27,11 @@ type block struct {
 	body pglex.Statement
 	tag  []byte // the dollar quote around it
 
-	catches  bool // it has an exception handler
-	executes bool // it runs text
-	setsPath bool
+	catches bool // it has an exception handler
+	// catchesRefusal is set if a handler may be for the error that a guard raises, or for the unique violation that it stands for.
+	catchesRefusal bool
+	executes       bool // it runs text
+	setsPath       bool
 	// defines holds, for each table or view that it creates, alters or renames, the words of those statements.
 	defines map[string][]string
 }
@@ -76,12 +78,6 @@ func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, updates
 	for _, command := range commands {
 		b.readCommand(shape, command, updates)
 	}
-}
-
-// catchesRefusal reports whether a handler may be for the error that a guard raises, or for the unique violation that it stands for.
-func (b *block) catchesRefusal() bool {
-	return b.has(span{0, len(b.body.Tokens)}, "others", "sqlstate", "unique_violation", "integrity_constraint_violation",
-		"invalid_text_representation", "data_exception")
 }
 
 // mayRedefine reports whether the table may no longer be as its facts say when a write in the block runs. The block may be nil.
@@ -134,6 +130,9 @@ func (b *block) survey(command span) {
 			defining = true
 		case st.Is(i, "exception", "when"):
 			b.catches = true
+		case st.IsAny(i-1, "when", "or") && st.IsAny(i, "others", "sqlstate", "unique_violation", "integrity_constraint_violation",
+			"invalid_text_representation", "data_exception"):
+			b.catchesRefusal = true
 		case st.Is(i, "execute") && !st.IsAny(i+1, "function", "procedure", "on"):
 			b.executes = true
 		case st.Is(i, "search_path") || st.Kind(i) == pglex.String && pglex.Mentions(st.Bytes(i), "search_path"):

@@ -75,6 +75,7 @@ type builder struct {
 	shape  *Shape
 	st     *pglex.Statement
 	plan   *Plan
+	around *surroundings // nil until a skipCheck needs them
 }
 
 // build decides and spells. targets has an entry for each of the shape's Tables, which is nil where no rule can govern the write.
@@ -185,7 +186,7 @@ func (b *builder) spell(w *write, g *gate) *rewrite.Rejection {
 		return nil
 	case w.dynamic:
 		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "it is inside a string in a DO block"}
-	case block != nil && block.catches && (decided.Kind == rewrite.Merge || len(decided.Checks) > 0 && w.doNothing && block.catchesRefusal()):
+	case block != nil && block.catches && (decided.Kind == rewrite.Merge || len(decided.Checks) > 0 && w.doNothing && block.catchesRefusal):
 		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its DO block has an exception handler, which would not see the unique violation"}
 	}
 	why := b.settingObstacle(w, g)

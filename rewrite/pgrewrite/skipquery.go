@@ -15,8 +15,10 @@ import (
 // leaves a recheck in a setting: a query for the keys that matched nothing, which the trailer runs.
 
 const (
-	// maxRechecked bounds the keys that one statement leaves in the setting.
-	maxRechecked = "100000"
+	// maxUnmatched bounds the keys that one statement leaves in the setting.
+	maxUnmatched = "100000"
+	// maxRechecks keeps a trailer within the 1,664 outputs that a SELECT may have.
+	maxRechecks = 1000
 	// maxListedKeys bounds the list of keys from which the planner picks the partitions.
 	maxListedKeys = 1000
 	// percent stands for format's "%" in a recheck, until the app's own have been doubled. SQL cannot hold it.
@@ -125,7 +127,7 @@ func fromText(sql, typ, suffix string) string {
 // keysOf spells an array of all the sent values of one of the check's columns.
 func (c *skipCheck) lookups(g *gate, keysOf func(column int, typ string) string) (string, *rewrite.Rejection) {
 	table := string(c.st.Between(c.write.name.from, c.write.name.to))
-	if c.st.Contains("with") {
+	if c.surroundings().hasWith {
 		table = c.qualifiedName()
 	}
 	if !g.Partitioned {
@@ -201,7 +203,7 @@ func (c *skipCheck) leaveRecheck(unmatched string) string {
 	switch {
 	case c.piped:
 		// The sort reads every row, so the LIMIT bounds the setting and not the lookup.
-		unmatched = "(SELECT " + placeNames(len(c.columns)) + " FROM " + unmatched + " ORDER BY 1 LIMIT " + maxRechecked + ") fenceproxy_new"
+		unmatched = "(SELECT " + placeNames(len(c.columns)) + " FROM " + unmatched + " ORDER BY 1 LIMIT " + maxUnmatched + ") fenceproxy_new"
 		fallthrough
 	case len(c.rows) > 1:
 		unmatched += " HAVING pg_catalog.bool_or(true)"

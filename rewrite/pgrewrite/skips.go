@@ -37,9 +37,10 @@ func (b *builder) doNothing(w *write, g *gate) *rewrite.Rejection {
 		return nil
 	}
 	// A recheck would see a collision where a trigger has dropped a new row, or has given it to another tenant.
-	rechecks := b.verifiable() && !g.RevisesRows
+	rechecks := b.verifiable() && !g.RevisesRows && len(b.plan.rechecks) < maxRechecks
 	why := c.spell(rechecks)
-	if !c.complete || g.RowSecurity && !(rechecks && c.findsHidden()) {
+	findsHidden := rechecks && c.findsHidden()
+	if !c.complete || g.RowSecurity && !findsHidden {
 		g.plan.Action = rewrite.Unverified
 	}
 	return why
@@ -52,7 +53,7 @@ func (b *builder) skipCheck(w *write, g *gate) *skipCheck {
 	lookup := *g
 	lookup.row, lookup.exact = storedRow, false
 	c := &skipCheck{builder: b, write: w, gate: &lookup}
-	if !g.mayRead() || b.changesTableToo(w) || b.shape.block.mayRedefine(w.table) || !c.readSource() {
+	if !g.mayRead() || b.surroundings().changed[w] || b.shape.block.mayRedefine(w.table) || !c.readSource() {
 		return nil
 	}
 	c.piped = c.host() < 0
@@ -73,21 +74,6 @@ func (b *builder) skipCheck(w *write, g *gate) *skipCheck {
 	}
 	c.pickColumns()
 	return c
-}
-
-// changesTableToo reports whether the write's own command may also update or delete rows of
-// its table. The check would see those rows as they were, and the INSERT meets them as they are.
-func (b *builder) changesTableToo(w *write) bool {
-	st := b.st
-	for i := w.whole.from - 1; i >= 0 && st.Symbol(i) != ';'; i-- {
-		changes := st.Is(i, "update") || st.Is(i, "delete", "from") || st.Is(i, "merge", "into")
-		for name := i + 1; changes && name < i+6; name++ {
-			if st.IsName(name) && st.Name(name) == w.table.Name {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // mayNeed lists the columns that the check would read if it could know them all.
@@ -179,17 +165,8 @@ func (k *Key) isPlain() bool {
 // meetsVariable reports whether a DO block may declare a variable with the name of
 // a column in the key's expressions. PL/pgSQL would call that name ambiguous.
 func (c *skipCheck) meetsVariable(k *Key) bool {
-	if c.shape.block == nil || k.isPlain() {
-		return false
-	}
-	st := c.st
-	for i := range st.Tokens {
-		declares := st.IsName(i) && (st.IsAny(i-1, "declare", "for") || st.Symbol(i-1) == ';')
-		if declares && c.gate.column(st.Name(i)) != nil {
-			return true
-		}
-	}
-	return false
+	declared := func(column *Column) bool { return c.surroundings().variables[column.Name] }
+	return c.shape.block != nil && !k.isPlain() && slices.ContainsFunc(c.gate.Columns, declared)
 }
 
 // pickColumns lists the columns in the statement's order, in which the server meets their parameters.

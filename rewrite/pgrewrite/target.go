@@ -90,10 +90,6 @@ func (t *Target) id(name string) rewrite.ColumnID {
 	return id
 }
 
-func (t *Target) isTenant(c *Column) bool {
-	return slices.ContainsFunc(t.tenants, func(f Field) bool { return f.Column == c })
-}
-
 // describe gives the facts in the terms that every dialect shares.
 func (t *Table) describe(mode pglex.Mode) *rewrite.Table {
 	// A partition can have keys that its parent lacks.
