@@ -23,18 +23,20 @@ const mergeBody = " ON CONFLICT (id) DO UPDATE SET body = excluded.body"
 
 // Each of these meets the foreign row.
 var citusCrossings = map[string]string{
-	"one row":    "INSERT INTO docs VALUES (1, 'us', 'new')" + mergeBody,
-	"a batch":    "INSERT INTO docs VALUES (7, 'us', 'new'), (2, 'us', 'new'), (1, 'us', 'new')" + mergeBody,
-	"a query":    "INSERT INTO docs SELECT * FROM incoming" + mergeBody,
-	"DO NOTHING": "INSERT INTO docs VALUES (7, 'us', 'new'), (1, 'us', 'new') ON CONFLICT (id) DO NOTHING",
+	"one row":                   "INSERT INTO docs VALUES (1, 'us', 'new')" + mergeBody,
+	"a batch":                   "INSERT INTO docs VALUES (7, 'us', 'new'), (2, 'us', 'new'), (1, 'us', 'new')" + mergeBody,
+	"a query":                   "INSERT INTO docs SELECT * FROM incoming" + mergeBody,
+	"no tenant":                 "INSERT INTO docs VALUES (1, NULL, 'new')" + mergeBody,
+	"a condition that is false": "INSERT INTO docs VALUES (7, 'us', 'new'), (1, 'us', 'new')" + mergeBody + " WHERE false",
 }
 
-// None of these does.
+// None of these writes it. On Citus a skip cannot be judged, so DO NOTHING runs as sent.
 var citusOwnWrites = map[string]string{
 	"one row":    "INSERT INTO docs VALUES (2, 'us', 'new')" + mergeBody + " RETURNING *",
 	"a batch":    "INSERT INTO docs VALUES (7, 'us', 'new'), (2, 'us', 'new')" + mergeBody,
 	"a query":    "INSERT INTO docs SELECT * FROM incoming WHERE id <> 1" + mergeBody,
 	"DO NOTHING": "INSERT INTO docs VALUES (7, 'us', 'new'), (2, 'us', 'new') ON CONFLICT (id) DO NOTHING",
+	"a skip":     "INSERT INTO docs VALUES (7, 'us', 'new'), (1, 'us', 'new') ON CONFLICT (id) DO NOTHING",
 	"every column": "INSERT INTO docs VALUES (2, 'us', 'new')" + mergeBody +
 		", id = excluded.id, org_id = excluded.org_id",
 }

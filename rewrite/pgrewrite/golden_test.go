@@ -14,7 +14,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the golden file")
 
-// docs is the table behind every name but "tags", which has no tenant.
+// docs is the table behind every name but "tags", which has no tenant. Citus manages the one named "sharded".
 func docs(name policy.TableName) *Table {
 	t := &Table{Names: []policy.TableName{name}, Stored: name, Readable: true, Columns: []*Column{
 		{Name: "id", Declared: "integer", Base: "integer", Exact: "integer", Numbering: Serial, NotNull: true},
@@ -25,6 +25,7 @@ func docs(name policy.TableName) *Table {
 	for _, c := range []*Column{t.Columns[0], t.Columns[2]} {
 		t.Keys = append(t.Keys, &Key{Name: "docs_" + c.Name, Parts: []KeyPart{{Text: c.Name, Column: c, Equals: "pg_catalog"}}})
 	}
+	t.Distributed = name.Name == "sharded"
 	if name.Name == "tags" {
 		t.Columns = t.Columns[2:]
 	}
