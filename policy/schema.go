@@ -112,7 +112,7 @@ func (s *section) keys() []string {
 
 func (l *Listener) fields() []field {
 	return []field{
-		word("protocol", &l.Protocol, Postgres, MySQL),
+		word("protocol", &l.Protocol, Postgres, MySQL, LibSQL),
 		text("listen", &l.Listen, address),
 		text("upstream", &l.Upstream, upstream),
 		word("tls", &l.TLS, TLSOff, TLSOffer, TLSRequire),

@@ -24,9 +24,18 @@ func (c *Catalog) Audit(p *policy.Policy) Report {
 		a.bindings[t] = a.bind(t.facts(), p)
 	}
 	for _, t := range c.tables {
-		if t.view {
+		switch {
+		case t.undescribed != "":
+			a.add(Finding{
+				Severity: Low,
+				Kind:     Unreadable,
+				Table:    t.name.String(),
+				Problem:  "its columns cannot be listed: " + t.undescribed,
+				Advice:   "Look for a tenant column in it yourself.",
+			})
+		case t.view:
 			a.checkView(t)
-		} else {
+		default:
 			a.checkTable(t, a.bindings[t])
 		}
 	}

@@ -36,6 +36,9 @@ type table struct {
 	root             policy.TableName // of a partition
 	nonTransactional string           // its engine, if that has no transactions
 
+	// undescribed is the server's error, if it could not list the columns.
+	undescribed string
+
 	view, insertable bool
 	reads            []policy.TableName
 	unreadable       bool // the login may not see the view's definition

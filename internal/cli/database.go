@@ -9,11 +9,10 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/dialect"
 )
 
-var passwordHelp = "The password may be in the URL, or in " + dialect.PasswordSources() + "."
+var passwordHelp = "The password or token may be in the URL, or in " + dialect.PasswordSources() + "."
 
 func dsnFlag(cmd *cobra.Command) *string {
 	dsn := cmd.Flags().String("dsn", "", "the database's `URL`: "+dialect.ExampleURLs())
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("dsn", cobra.NoFileCompletions))
 	return dsn
 }
 

@@ -45,8 +45,8 @@ const firstPolicyFormat = `# A first policy for fenceproxy. "fenceproxy check" p
 [[listener]]
 protocol = %q
 listen = %q # point the app here
-upstream = %q
-## Neither leg is encrypted until it has a certificate:
+upstream = %q%s
+## A leg is encrypted once it has a certificate, or an upstream URL that asks for TLS:
 # tls_cert = "server.pem"
 # tls_key = "server.key"
 # upstream_ca = "database-ca.pem"
@@ -86,13 +86,17 @@ func firstPolicy(db *database, column string) (string, error) {
 		return "", fmt.Errorf("no table has a column named %q", column)
 	}
 
+	upstream, upstreamNote := db.address, ""
+	if upstream == "" {
+		upstream, upstreamNote = "http://127.0.0.1:8080", " # a sqld that serves the file; package sqlitefence ignores this section"
+	}
 	port := db.dialect.Port
-	if strings.HasSuffix(db.address, fmt.Sprint(":", port)) { // The upstream is a pooler on its usual port.
+	if strings.HasSuffix(upstream, fmt.Sprint(":", port)) { // The upstream is a pooler on its usual port.
 		port++
 	}
 	listen := fmt.Sprint("127.0.0.1:", port)
 	format := func(notes, children string) string {
-		return fmt.Sprintf(firstPolicyFormat, db.dialect.Protocol, listen, db.address, notes, column, children)
+		return fmt.Sprintf(firstPolicyFormat, db.dialect.Protocol, listen, upstream, upstreamNote, notes, column, children)
 	}
 	p, err := policy.Parse("the policy for this database", []byte(format("", "")), nil)
 	if err != nil {

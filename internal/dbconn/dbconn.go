@@ -4,6 +4,7 @@ package dbconn
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"net/url"
 	"strings"
@@ -15,7 +16,7 @@ const connectTimeout = 10 * time.Second
 // A Conn is one session on a server.
 type Conn struct {
 	Session
-	Address string // as a listener's upstream would spell it
+	Address string // as a listener's upstream would spell it, or empty for a file
 	User    string
 	// Database is as policy.Connection has it.
 	Database string
@@ -42,9 +43,14 @@ type URL struct {
 // EscapingHint names the usual reason why a URL cannot be read.
 const EscapingHint = "in a password, write @ / ? # % as %40 %2F %3F %23 %25"
 
-// ParseURL gives no reason for a failure, since that could repeat a password.
+// ParseURL also takes the path of a SQLite file, as a URL with the FileScheme.
+// It gives no reason for a failure, since that could repeat a password.
 func ParseURL(text string) (u URL, ok bool) {
 	text = strings.TrimSpace(text)
+	u, ok = parseFile(text)
+	if ok {
+		return u, true
+	}
 	parsed, err := url.Parse(text)
 	if err != nil || parsed.Opaque != "" || parsed.Fragment != "" {
 		return URL{}, false
@@ -58,4 +64,43 @@ func ParseURL(text string) (u URL, ok bool) {
 
 func connectError(address string, err error) error {
 	return fmt.Errorf("connect to %s: %w", address, err)
+}
+
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// textRows is Session.Rows for any driver of database/sql.
+func textRows(ctx context.Context, db querier, query string, args []string) ([][]string, error) {
+	var params []any
+	for _, arg := range args {
+		params = append(params, arg)
+	}
+	rows, err := db.QueryContext(ctx, query, params...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	columns, err := rows.Columns()
+	if err != nil {
+		return nil, err
+	}
+	values := make([]sql.NullString, len(columns))
+	targets := make([]any, len(columns))
+	for i := range values {
+		targets[i] = &values[i]
+	}
+	var all [][]string
+	for rows.Next() {
+		err := rows.Scan(targets...)
+		if err != nil {
+			return nil, err
+		}
+		row := make([]string, len(values))
+		for i, value := range values {
+			row[i] = value.String
+		}
+		all = append(all, row)
+	}
+	return all, rows.Err()
 }

@@ -65,37 +65,7 @@ type mysqlSession struct {
 }
 
 func (s mysqlSession) Rows(ctx context.Context, query string, args ...string) ([][]string, error) {
-	var params []any
-	for _, arg := range args {
-		params = append(params, arg)
-	}
-	rows, err := s.conn.QueryContext(ctx, query, params...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	columns, err := rows.Columns()
-	if err != nil {
-		return nil, err
-	}
-	values := make([]sql.NullString, len(columns))
-	targets := make([]any, len(columns))
-	for i := range values {
-		targets[i] = &values[i]
-	}
-	var all [][]string
-	for rows.Next() {
-		err := rows.Scan(targets...)
-		if err != nil {
-			return nil, err
-		}
-		row := make([]string, len(values))
-		for i, value := range values {
-			row[i] = value.String
-		}
-		all = append(all, row)
-	}
-	return all, rows.Err()
+	return textRows(ctx, s.conn, query, args)
 }
 
 func (s mysqlSession) Close() error { return errors.Join(s.conn.Close(), s.pool.Close()) }

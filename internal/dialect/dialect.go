@@ -11,9 +11,11 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/audit"
 	"github.com/fenceproxy/fenceproxy/internal/dbconn"
 	"github.com/fenceproxy/fenceproxy/internal/explain"
+	"github.com/fenceproxy/fenceproxy/internal/libsqlsession"
 	"github.com/fenceproxy/fenceproxy/internal/mysqlsession"
 	"github.com/fenceproxy/fenceproxy/internal/pgsession"
 	"github.com/fenceproxy/fenceproxy/internal/session"
+	"github.com/fenceproxy/fenceproxy/internal/sqliterewrite"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
@@ -65,6 +67,18 @@ var All = []*Dialect{
 		ReadCatalog:     audit.MySQL,
 		Explain:         explain.MySQL,
 		Port:            6033,
+	},
+	{
+		Protocol:        policy.LibSQL,
+		NewHandler:      libsqlsession.New,
+		CheckCondition:  sqliterewrite.CheckCondition,
+		Schemes:         []string{"libsql", "http", "https", dbconn.FileScheme},
+		ExampleURL:      "libsql://host or the path of a SQLite file",
+		PasswordSources: dbconn.TokenVariables,
+		Connect:         dbconn.LibSQL,
+		ReadCatalog:     audit.SQLite,
+		Explain:         explain.SQLite,
+		Port:            8081,
 	},
 }
 

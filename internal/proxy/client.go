@@ -89,6 +89,7 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 		Policy:   applied.current,
 		Identify: applied.identify,
 		Report:   l.report,
+		Memory:   p.memory,
 	}
 	peer := tcpPeer(conn)
 	if peer.IsValid() {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/fenceproxy/fenceproxy/internal/budget"
 	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/wire"
@@ -44,6 +45,8 @@ type Client struct {
 	// Identify says whose the connection is, so that Policy follows its [[role]] and its database. See policy.Connection.
 	Identify func(login, database string)
 	Report   *report.Reporter
+	// Memory is for a dialect that does not run the link, and so opens accounts of its own.
+	Memory *budget.Budget
 }
 
 // An Endpoint is a listener with its certificates loaded.
