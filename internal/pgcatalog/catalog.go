@@ -63,6 +63,9 @@ type Lookup struct {
 	Mode   pglex.Mode
 	// Version is the server_version that the server reports.
 	Version string
+	// Routines may be nil if the facts serve one statement only. Database is this one's key in it.
+	Routines *Routines
+	Database string
 
 	// resolved is set once head holds the answer to Resolve, which Fetch then need not ask for again.
 	resolved bool
@@ -141,18 +144,19 @@ func (l *Lookup) Fetch(name policy.TableName) (catalog.Answer[Facts], error) {
 
 // read returns nil if there is no such relation.
 func (l *Lookup) read(name policy.TableName) (*relation, error) {
-	if !l.resolved {
-		h, err := l.askHead(name)
-		if err != nil {
-			return nil, err
+	var r *relation
+	var err error
+	if l.head != nil {
+		r, err = l.relation(l.head, 0)
+	}
+	// A migration may have put another table in the place of the one that the name was resolved to.
+	if err == nil && r == nil && (!l.resolved || l.head != nil) {
+		l.head, err = l.askHead(name)
+		if l.head != nil {
+			r, err = l.relation(l.head, 0)
 		}
-		l.head = h
 	}
-	if l.head == nil {
-		return nil, nil
-	}
-	r, err := l.relation(l.head, 0)
-	if err != nil {
+	if err != nil || r == nil {
 		return nil, err
 	}
 	if l.bind(name, &r.Table).Binding().LeftAlone() {

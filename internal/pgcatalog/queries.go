@@ -10,7 +10,7 @@ import (
 
 var (
 	catalogName = regexp.MustCompile(`\b(pg_[a-z_]+|format_type|has_[a-z]+_privilege|row_security_active|current_(setting|database)|` +
-		`txid_current_if_assigned|(clock|transaction)_timestamp|generate_series|unnest|strpos|concat|encode|sum|quote_ident|regexp_replace)\b`)
+		`txid_current_if_assigned|(clock|transaction)_timestamp|generate_series|unnest|strpos|concat|encode|sum|quote_ident|regexp_matches)\b`)
 	catalogType = regexp.MustCompile(`::(name|oid|int[28]|text|bool|reg[a-z]+)\b`)
 	operator    = regexp.MustCompile(` (=|<>|<=|&|~\*) `)
 )
@@ -164,16 +164,15 @@ var sameNameQuery = qualified(`SELECT DISTINCT c.relkind, a.attname
 FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND 1 <= a.attnum
 WHERE c.relname = (SELECT relname FROM pg_class WHERE oid = $1::oid) AND c.oid <> $1::oid`)
 
-// definerQuery takes a name, and a pattern in two parts to go around it. It gives a row if the source of a routine matches.
-var definerQuery = qualified(`SELECT 1 FROM pg_proc WHERE 16384 <= oid
- AND prosrc ~* concat($2::text, regexp_replace($1::text, '[^a-zA-Z0-9_]', '.', 'g'), $3::text) LIMIT 1`)
+// routinesState spells the SQL for a text that changes whenever a routine of the user's does.
+const routinesState = `(SELECT concat(sum(xmin::text::int8), ' ', sum(oid::int8)) FROM pg_proc WHERE 16384 <= oid)`
 
-// These go around a name to match DDL on that table or view, and DDL that makes a temporary one under a computed name.
-const (
-	beforeDefinedName = `temp(orary)?\s+(table|view)\s+(if\s+not\s+exists\s+)?[%']|` +
-		`(create|alter|drop|into)\s+([a-z]+\s+){0,3}(table|view|temp|temporary)\s+(if\s+(not\s+)?exists\s+)?(only\s+)?("?[a-z0-9_]+"?\.)?"?`
-	afterDefinedName = `([^a-z0-9_]|$)`
-)
+// routinesStateQuery takes nothing.
+var routinesStateQuery = qualified(`SELECT ` + routinesState)
+
+// routinesQuery takes a state and a pattern. Unless that is still the routines' state, it gives each match in their sources.
+var routinesQuery = qualified(`SELECT DISTINCT found[1] FROM pg_proc, regexp_matches(prosrc, $2::text, 'gi') found
+WHERE 16384 <= oid AND ` + routinesState + ` <> $1::text`)
 
 // dependencyQuery gives a row for each function, operator or type of the user's that a part of the table uses.
 var dependencyQuery = qualified(`SELECT DISTINCT part.refobjsubid, part.classid = 'pg_attrdef'::regclass, part.classid = 'pg_class'::regclass,

@@ -28,11 +28,12 @@ type relation struct {
 }
 
 // relation reads, in one round trip for a table, the facts that nearly every relation needs.
+// It returns nil if the relation has been dropped since its name was resolved.
 func (l *Lookup) relation(h head, depth int) (*relation, error) {
 	oid, isView := h[relOID], h[relKind] == "v"
 	var asking round
 	columns := asking.add(attColumns, forVersion(columnQuery, h.version()), oid)
-	definers := asking.add(1, definerQuery, h[relName], beforeDefinedName, afterDefinedName)
+	definitions := l.askDefinitions(&asking)
 	keys := asking.addIf(!isView, keyColumns, forVersion(keyQuery, h.version()), oid)
 	dependencies := asking.addIf(!isView, depColumns, dependencyQuery, oid)
 	triggers := asking.addIf(h.is(relHasTriggers), triggerColumns, triggerQuery, oid)
@@ -43,6 +44,9 @@ func (l *Lookup) relation(h head, depth int) (*relation, error) {
 	if err != nil {
 		return nil, err
 	}
+	if len(columns.Rows) == 0 {
+		return nil, nil
+	}
 
 	r := &relation{named: h, stored: h, numbered: map[string]*pgrewrite.Column{}, invokerRights: true, citus: len(citus.Rows) > 0}
 	r.Stored = policy.TableName{Schema: h[relSchema], Name: h[relName]}
@@ -52,7 +56,7 @@ func (l *Lookup) relation(h head, depth int) (*relation, error) {
 	// A partition may have triggers that its parent lacks.
 	r.runsCode = h[relKind] != "r" || h.is(relHasRules)
 	r.reach = reachOf(h)
-	r.redefined = len(definers.Rows) > 0
+	r.redefined = definitions().covers(h[relName])
 	for _, row := range ancestors.Rows {
 		r.Names = append(r.Names, policy.TableName{Schema: row[0], Name: row[1]})
 	}

@@ -2,6 +2,7 @@ package pgcatalog
 
 import (
 	"errors"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -85,6 +86,29 @@ func FuzzStatements(f *testing.F) {
 			t.Fatalf("%q is both a COMMIT and an INSERT", sql)
 		}
 	})
+}
+
+func TestDefinitions(t *testing.T) {
+	pattern := regexp.MustCompile("(?i)" + ddlPattern)
+	for source, want := range map[string]bool{
+		`CREATE LOCAL TEMPORARY TABLE IF NOT EXISTS "Docs" (a int)`: true,
+		`ALTER TABLE ONLY public.docs ADD org_id int`:               true,
+		`EXECUTE 'SELECT 1 INTO TEMP docs'`:                         true,
+		`EXECUTE format('CREATE TEMP VIEW %I AS TABLE t', name)`:    true,
+		`EXECUTE 'CREATE TABLE pg_temp.do' || suffix`:               true,
+		`EXECUTE 'CREATE TEMP TABLE scratch_' || suffix`:            false,
+		`EXECUTE format('CREATE TABLE %I PARTITION OF docs', day)`:  false,
+		`CREATE TEMP TABLE docs_copy AS TABLE docs`:                 false,
+		`INSERT INTO docs VALUES (1); TRUNCATE TABLE docs`:          false,
+	} {
+		var matches [][]string
+		for _, match := range pattern.FindAllString(source, -1) {
+			matches = append(matches, []string{match})
+		}
+		if readDefinitions("", matches).covers("docs") != want {
+			t.Errorf("%s: want %v", source, want)
+		}
+	}
 }
 
 var errAsked = errors.New("the server was asked")

@@ -30,6 +30,9 @@ func (l *Lookup) throughView(view *relation, definition string, depth int) (*rel
 	if err != nil {
 		return nil, err
 	}
+	if base == nil {
+		return view, l.behind(view)
+	}
 	for i, source := range sources {
 		field := &view.Fields[i]
 		field.Column = nil

@@ -1,6 +1,7 @@
 package pgsession
 
 import (
+	"cmp"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -15,7 +16,8 @@ import (
 
 // sharedFacts is what all sessions know of their servers' catalogs.
 type sharedFacts struct {
-	cache catalog.Cache[pgcatalog.Facts]
+	cache    catalog.Cache[pgcatalog.Facts]
+	routines pgcatalog.Routines
 	// commits counts the DDL that has been committed through this proxy.
 	commits atomic.Uint64
 	// isolated counts the transactions that have had facts of their own.
@@ -231,7 +233,10 @@ func (c *conn) Target(name policy.TableName) (*pgrewrite.Target, error) {
 
 func (c *conn) lookUp(name policy.TableName) (pgcatalog.Facts, error) {
 	asked := time.Now()
-	lookup := &pgcatalog.Lookup{Server: (*catalogServer)(c), Policy: c.policy, Login: c.from.Login, Mode: c.mode, Version: c.serverVersion}
+	lookup := &pgcatalog.Lookup{
+		Server: (*catalogServer)(c), Policy: c.policy, Login: c.from.Login, Mode: c.mode, Version: c.serverVersion,
+		Routines: &c.facts.shared.routines, Database: c.client.Endpoint.Upstream + "/" + cmp.Or(c.from.Database, c.from.Login),
+	}
 	facts, err := c.facts.view.Lookup(name, c.policy, asked, lookup)
 	c.now = c.now.Add(time.Since(asked))
 	if err == nil {
