@@ -184,3 +184,22 @@ func TestParameterTypes(t *testing.T) {
 		}
 	})
 }
+
+// A migration replaces a table between the two round trips of a lookup.
+func TestTableReplacedDuringLookup(t *testing.T) {
+	b := onOne(t)
+	conn := b.connect(b.proxy("").Addr)
+	check(t, run(t, conn, "SELECT 1"))
+	migration := b.connect(b.server.Addr)
+	// The second round trip waits for this lock when it plans its first query, before it takes its snapshot.
+	check(t, run(t, migration, "BEGIN; LOCK pg_attrdef"))
+	answer := make(chan error, 1)
+	go func() { answer <- run(t, conn, steal) }()
+	eventually(t, "the lookup wait", func() bool {
+		return valueOn(t, migration, "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'pg_attrdef'::regclass "+
+			"AND database = (SELECT oid FROM pg_database WHERE datname = current_database())") != "0"
+	})
+	check(t, run(t, migration, "CREATE TABLE next AS TABLE docs; DROP TABLE docs; ALTER TABLE next RENAME TO docs; ALTER TABLE docs ADD UNIQUE (slug); COMMIT"))
+	wantCode(t, <-answer, "23505")
+	b.theirsIsIntact()
+}

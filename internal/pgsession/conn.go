@@ -60,7 +60,9 @@ type conn struct {
 
 func newConn(h *handler, client *session.Client, from report.Origin) *conn {
 	c := &conn{rewriter: h.rewriter, client: client, link: client.Link, relay: pgwire.NewRelay(client.Link), from: from}
-	c.facts = facts{shared: &h.facts, view: h.facts.cache.Session(client.Endpoint.Upstream, from.Login)}
+	// Two listeners before one server may bind different policies to its tables.
+	route := client.Endpoint.Listen + " " + client.Endpoint.Upstream
+	c.facts = facts{shared: &h.facts, view: h.facts.cache.Session(route, from.Login)}
 	c.relay.OnParameter = c.noteParameter
 	c.relay.OnReady = c.facts.ready
 	c.relay.Watcher = &watch{c: c}
