@@ -49,7 +49,7 @@ var sources = []source{
 }
 
 // usualFlavors are tested unless TESTBED_FLAVORS names others.
-var usualFlavors = []Flavor{Postgres10, Postgres15, Postgres18, MariaDB, MySQL}
+var usualFlavors = []Flavor{Postgres10, Postgres15, Postgres18, MariaDB, MySQL57, MySQL}
 
 // condaPostgres asks for tzdata, which the older builds need and do not depend on.
 func condaPostgres(version string) source {
