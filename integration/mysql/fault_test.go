@@ -70,7 +70,7 @@ func TestOnlyAVerdictCommits(t *testing.T) {
 			b := newBed(t, server, "")
 			reached, resume := make(chan struct{}), make(chan struct{})
 			upstream := tap(t, server.Addr, func(dst, src net.Conn, back bool) {
-				if held := carryUntil(dst, src, "SELECT CAST(@fenceproxy_verdict"); held != nil && !back {
+				if held := carryUntil(dst, src, "SET autocommit = IF"); held != nil && !back {
 					close(reached)
 					<-resume
 					if victim == "client" { // a dead proxy sends no more
@@ -139,7 +139,7 @@ func TestKillReachesItsTargetThroughAnotherProxy(t *testing.T) {
 				t.Errorf("the victim got %v", err)
 			}
 		})
-		for info := ""; !strings.HasPrefix(info, "INSERT"); time.Sleep(5 * time.Millisecond) {
+		for info := ""; !strings.HasSuffix(info, "FOR UPDATE"); time.Sleep(5 * time.Millisecond) {
 			must(t, b.direct.QueryRow("SELECT COALESCE(INFO, '') FROM information_schema.PROCESSLIST WHERE ID = "+id).Scan(&info))
 		}
 		b.expect(killer, 0, "KILL QUERY "+id)

@@ -18,6 +18,7 @@ func TestTheServerLearnsOfAClientThatDiesWhileItWaits(t *testing.T) {
 	for name, sql := range map[string]string{
 		"an upsert":       merge,
 		"a REPLACE":       "REPLACE items (id, org) VALUES (2, 'red')",
+		"an IGNORE":       "INSERT IGNORE items (id, org) VALUES (2, 'red')",
 		"a second result": "CALL twice()",
 	} {
 		t.Run(name, func(t *testing.T) {

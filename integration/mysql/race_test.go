@@ -46,7 +46,8 @@ func race(t *testing.T, db *sql.DB, upsert, isolation string) (harm int64) {
 				if inTransaction {
 					exec("BEGIN")
 				}
-				if acknowledged := exec(upsert, id, sku, tenant, tenant); (!inTransaction || exec("COMMIT")) && acknowledged {
+				acknowledged := exec(upsert, id, sku, tenant, tenant)
+				if (!inTransaction || exec("COMMIT")) && acknowledged {
 					var own, mixed int
 					err := conn.QueryRowContext(t.Context(), "SELECT COUNT(CASE WHEN org = ? AND (id = ? OR sku = ?) THEN 1 END), "+
 						"COUNT(CASE WHEN org <> note THEN 1 END) FROM items WHERE id >= 10", tenant, id, sku).Scan(&own, &mixed)
@@ -99,10 +100,70 @@ func TestRaces(t *testing.T) {
 func TestTwoTransactionsMaySkipTheSameOwnRow(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
 		b := newBed(t, server, "")
+		b.admin("CREATE TABLE cut (org varchar(9), mail varchar(300), PRIMARY KEY (mail(20)))", "INSERT INTO cut VALUES ('red', 'a')")
 		for range 2 {
 			conn := b.connect("&innodb_lock_wait_timeout=2")
 			b.expect(conn, 0, "BEGIN")
 			b.expect(conn, 0, "INSERT IGNORE items (id, org, sku) VALUES (?, ?, ?)", 2, "red", "ours")
+			b.expect(conn, 0, "INSERT IGNORE items (id, org) VALUES (ABS(?), 'red')", -2)
+			b.expect(conn, 0, "INSERT IGNORE items (id, org) SELECT 2, 'red'")
+			b.expect(conn, 0, "INSERT IGNORE cut VALUES ('red', 'a')")
+		}
+	})
+}
+
+// deadlocks has four connections of one tenant send a statement at once, every other time in a transaction, and counts error 1213.
+// The statement's one parameter is a number that no other has.
+func deadlocks(t *testing.T, dsn, statement, isolation string) int64 {
+	var count, serial atomic.Int64
+	var workers sync.WaitGroup
+	for range 4 {
+		conn := connect(t, dsn)
+		exec := func(statement string, args ...any) {
+			_, err := conn.ExecContext(t.Context(), statement, args...)
+			if codeOf(err) == mysql.ER_LOCK_DEADLOCK {
+				count.Add(1)
+			} else if err != nil {
+				t.Errorf("%s: %v", statement, err)
+			}
+		}
+		exec("SET SESSION TRANSACTION ISOLATION LEVEL " + isolation)
+		workers.Go(func() {
+			for range 10 {
+				exec(statement, serial.Add(1))
+				exec("BEGIN")
+				exec(statement, serial.Add(1))
+				exec("COMMIT")
+			}
+		})
+	}
+	workers.Wait()
+	return count.Load()
+}
+
+// These forms never deadlock on a direct connection, so the counts can be compared exactly.
+func TestRacesAddNoDeadlock(t *testing.T) {
+	eachServer(t, func(t *testing.T, server *testbed.Server) {
+		b := newBed(t, server, verifying)
+		b.admin("CREATE TABLE t (id int PRIMARY KEY, org varchar(9), n int)")
+		for _, statement := range []string{
+			"INSERT INTO t VALUES (0, 'red', ?) ON DUPLICATE KEY UPDATE n = VALUES(n)",
+			"INSERT IGNORE t VALUES (ABS(0), 'red', ?)",
+			"INSERT IGNORE t SELECT 0, 'red', ?",
+			"REPLACE t VALUES (0, 'red', ?)",
+			"REPLACE t VALUES (0, 'red', ?), (-1, 'red', 0)",
+			"REPLACE t VALUES (?, 'red', 0)",
+		} {
+			for _, isolation := range []string{"READ COMMITTED", "REPEATABLE READ"} {
+				var counts []int64
+				for _, addr := range []string{server.Addr, b.proxy.Addr} {
+					b.admin("TRUNCATE t", "INSERT INTO t VALUES (0, 'red', 0), (-1, 'red', 0)")
+					t.Run("", func(t *testing.T) { counts = append(counts, deadlocks(t, server.DSN(addr, b.database), statement, isolation)) })
+				}
+				if counts[1] > counts[0] {
+					t.Errorf("%s, %s: %d deadlocks through the proxy, and %d directly", statement, isolation, counts[1], counts[0])
+				}
+			}
 		}
 	})
 }

@@ -16,8 +16,8 @@ var guessedSettings = []string{"8.4.0", "", "STRICT_TRANS_TABLES", "utf8mb4", "u
 // mysqlSteps describes the methods that take more than the one statement shown.
 var mysqlSteps = map[mysqlrewrite.Method]string{
 	mysqlrewrite.Screen:  "the proxy first reads the rows that have its keys",
-	mysqlrewrite.Ignore:  "if it skips any row, the proxy then finds out whose row it met",
-	mysqlrewrite.Replace: "each row runs as the INSERT below; a row of the tenant's own that it meets is deleted, and it runs again",
+	mysqlrewrite.Ignore:  "if it skips any row, the proxy then reads whose row it met",
+	mysqlrewrite.Replace: "the proxy locks the tenant's rows that have its keys, and takes it back if it deletes any other",
 }
 
 // A mysql is the mysqlrewrite.Catalog for one statement, and notes in its explanation what it is asked.
@@ -90,10 +90,7 @@ func (e *mysql) explain() error {
 	case mysqlrewrite.AsSent, mysqlrewrite.Screen:
 		q.Text = e.st.Text
 	case mysqlrewrite.Replace:
-		for row := range plan.Rows() {
-			row.Insert(&q, false, false)
-			break
-		}
+		plan.Unguarded(&q)
 	default:
 		plan.First(&q)
 	}

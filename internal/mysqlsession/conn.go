@@ -38,6 +38,7 @@ type conn struct {
 	lostLongData map[uint32]*mysqlwire.Error // by statement, for its next execution
 	kept         int                         // the bytes of prepared and named that count towards limits.memory
 	interposed   bool                        // the proxy has run a statement of its own since the client's last
+	deadlock     *mysqlwire.Error            // that a command has met since the job began
 	lastError    *mysqlwire.Error            // with which the last reply that was held ended
 	saved        savedDiagnostics            // what the client's last statement left, if the server no longer knows
 }
@@ -171,6 +172,7 @@ func (s *conn) changeUser(command []byte) error {
 
 // reset forgets what the server forgets with a new login.
 func (s *conn) reset() {
+	s.client.Identify(s.relay.Identity.User, "")
 	s.apply(mysqlrewrite.ChangesSettings)
 	s.adopt(s.client.Policy())
 	s.prepared, s.named, s.saved, s.lastPrepared = nil, nil, savedDiagnostics{}, 0

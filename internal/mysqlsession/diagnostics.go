@@ -1,6 +1,7 @@
 package mysqlsession
 
 import (
+	"bytes"
 	"slices"
 	"strconv"
 
@@ -8,56 +9,49 @@ import (
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
 
-// savedDiagnostics are what a statement left for SHOW WARNINGS and ROW_COUNT() to find.
-// The proxy's own statements wipe that from the server, so the proxy answers in its place.
+// savedDiagnostics are what a statement left for SHOW WARNINGS to find. The proxy's own statements
+// wipe that from the server, so the proxy answers in its place. The relay remembers the counts.
 type savedDiagnostics struct {
-	settings   *mysqlrewrite.Settings // nil if the server can answer
-	conditions [][]string             // level, code and message
-	noise      mysqlrewrite.Noise     // if set, the server still has the conditions, with these among them
-	counts     mysqlrewrite.Counts
+	valid      bool               // false if the server can answer
+	conditions [][]string         // level, code and message
+	noise      mysqlrewrite.Noise // if set, the server still has the conditions, with these among them
+	cause      *mysqlwire.Error   // the error that the conditions came with, until the client has been told of it
 }
 
 // The limit keeps sql_select_limit from cutting the list.
 const showWarnings = "SHOW WARNINGS LIMIT 65535"
-
-// withConditions reads the warnings of the statement that has just run, and takes the guard's own out of them.
-func (s *conn) withConditions(reply *mysqlwire.Reply, noise mysqlrewrite.Noise) (result, error) {
-	out := result{reply: reply}
-	if reply.OK.Warnings == 0 {
-		return out, nil
-	}
-	listed, err := s.exec(showWarnings)
-	if err != nil {
-		return out, ignoreServerError(err)
-	}
-	all := listed.Rows()
-	out.conditions = without(all, noise)
-	reply.OK.HideWarnings(len(all) - len(out.conditions))
-	return out, nil
-}
 
 func without(conditions [][]string, noise mysqlrewrite.Noise) [][]string {
 	return slices.DeleteFunc(conditions, func(row []string) bool { return len(row) < 3 || noise.Claims(row[1], row[2]) })
 }
 
 // hideNoise notes that the server has warnings of the guard's, which the client has not been told of.
-func (j *job) hideNoise(warnings int, ok *mysqlwire.OK) {
+func (j *job) hideNoise(warnings int) {
+	j.saved = savedDiagnostics{}
 	if warnings > 0 {
-		counts := mysqlrewrite.Counts{Rows: int64(ok.Affected), Warnings: int64(ok.Warnings)}
-		j.saved = savedDiagnostics{settings: j.readUnder, noise: j.first.Noise, counts: counts}
+		j.saved, j.interposed = savedDiagnostics{valid: true, noise: j.first.Noise}, true
 	}
 }
 
 // conclude gives the client a reply that was held.
 func (j *job) conclude(out result) {
 	j.relay.Deliver(out.reply)
-	if j.interposed {
-		counts := mysqlrewrite.Counts{Rows: int64(out.reply.OK.Affected), Warnings: int64(out.reply.OK.Warnings)}
-		if out.reply.HasRows() {
-			counts.Rows = -1
-		}
-		j.saved = savedDiagnostics{settings: j.lexing(), conditions: out.conditions, counts: counts}
+	j.saved = savedDiagnostics{valid: j.interposed, conditions: out.conditions}
+}
+
+// answerError gives the client a server error, and returns any other.
+func (s *conn) answerError(err error) error {
+	e, ok := serverError(err)
+	if !ok {
+		return err
 	}
+	s.relay.Fail(e)
+	conditions := [][]string{{"Error", strconv.Itoa(int(e.Code)), e.Message}}
+	if s.saved.cause == e {
+		conditions = s.saved.conditions
+	}
+	s.saved, s.interposed = savedDiagnostics{valid: e != s.lastError, conditions: conditions}, e != s.lastError
+	return nil
 }
 
 // lexing returns settings that are good enough to read an inquiry under.
@@ -68,50 +62,70 @@ func (s *conn) lexing() *mysqlrewrite.Settings {
 	return s.settings
 }
 
-// answerError gives the client a server error, and returns any other.
-func (s *conn) answerError(err error) error {
-	e, ok := serverError(err)
-	if !ok {
-		return err
+// recall runs a text that holds no upsert, when the proxy has spoken since the client's last statement.
+func (s *conn) recall(head, sql []byte) (mysqlwire.Outcome, error) {
+	inquiry, offset, limit := mysqlrewrite.Inquire(sql, s.lexing())
+	if inquiry != mysqlrewrite.NoInquiry && s.saved.valid {
+		return mysqlwire.Outcome{}, s.listConditions(head, inquiry, offset, limit)
 	}
-	s.relay.Fail(e)
-	s.saved = savedDiagnostics{}
-	if e == s.lastError {
-		return nil
+	if mysqlrewrite.ReadsCountUnseen(sql, s.lexing()) {
+		head, sql = bytes.Clone(head), bytes.Clone(sql) // They may lie in the connection's buffer, which does not outlast a reply.
+		err := s.restoreRowCount()
+		if err != nil {
+			return mysqlwire.Outcome{}, err
+		}
 	}
-	s.saved = savedDiagnostics{
-		settings: s.lexing(), conditions: [][]string{{"Error", strconv.Itoa(int(e.Code)), e.Message}},
-		counts: mysqlrewrite.Counts{Rows: -1, Warnings: 1, Errors: 1},
-	}
-	return nil
+	sql = s.withCounts(sql, s.lexing())
+	s.saved, s.interposed = savedDiagnostics{}, false
+	return s.forward(head, sql, mysqlwire.Results)
 }
 
-// inquire answers a text that lists the last statement's conditions. For any other it returns the text to run.
-func (s *conn) inquire(head, sql []byte) (run []byte, answered bool, err error) {
-	last := s.saved
-	inquiry, offset, limit := mysqlrewrite.Inquire(sql, last.settings)
-	if inquiry == mysqlrewrite.NoInquiry {
-		s.saved = savedDiagnostics{}
-		if len(sql) < heavyText {
-			if counted := mysqlrewrite.WithCounts(sql, last.settings, last.counts); counted != nil {
-				return counted, false, nil
-			}
-		}
-		return sql, false, nil
+// withCounts returns a text that reads the counts which the client was told last, wherever it would read the server's.
+func (s *conn) withCounts(sql []byte, settings *mysqlrewrite.Settings) []byte {
+	told := s.relay.Told()
+	counts := mysqlrewrite.Counts{Rows: told.Rows, Warnings: int64(told.Warnings)}
+	if told.Failed {
+		counts.Warnings, counts.Errors = int64(max(1, len(s.saved.conditions))), 1
 	}
+	var counted []byte
+	if len(sql) < heavyText {
+		counted = mysqlrewrite.WithCounts(sql, settings, counts)
+	} else {
+		counted = s.offloadCounts(sql, settings, counts)
+	}
+	if counted == nil {
+		return sql
+	}
+	return counted
+}
+
+func (s *conn) offloadCounts(sql []byte, settings *mysqlrewrite.Settings, counts mysqlrewrite.Counts) (counted []byte) {
+	s.client.Link.Offload(func() { counted = mysqlrewrite.WithCounts(sql, settings, counts) })
+	return counted
+}
+
+// restoreRowCount gives the server's own ROW_COUNT() the value that the client was told last, if a statement can do that.
+func (s *conn) restoreRowCount() error {
+	sql := mysqlrewrite.Restoring(s.relay.Told().Rows)
+	if sql == "" || s.saved.noise != (mysqlrewrite.Noise{}) { // With noise the proxy has run nothing, and the count stands.
+		return nil
+	}
+	return ignoreServerError(insist(func() error { return s.do(sql) }))
+}
+
+func (s *conn) listConditions(head []byte, inquiry mysqlrewrite.Inquiry, offset, limit int) error {
 	reply, err := s.call(head, []byte(showWarnings), mysqlwire.Results) // for its column definitions, if nothing else
 	if err != nil {
-		return nil, true, s.answerError(err)
+		return s.answerError(err)
 	}
-	if last.noise != (mysqlrewrite.Noise{}) {
-		last.conditions = without(reply.Rows(), last.noise)
+	rows := slices.Clone(s.saved.conditions)
+	if s.saved.noise != (mysqlrewrite.Noise{}) {
+		rows = without(reply.Rows(), s.saved.noise)
 	}
-	rows := slices.DeleteFunc(slices.Clone(last.conditions), func(row []string) bool {
-		return inquiry == mysqlrewrite.ShowErrors && row[0] != "Error"
-	})
+	reply.OK.Warnings = s.relay.Told().Warnings
+	rows = slices.DeleteFunc(rows, func(row []string) bool { return inquiry == mysqlrewrite.ShowErrors && row[0] != "Error" })
 	rows = rows[min(offset, len(rows)):]
 	reply.SetRows(rows[:min(limit, len(rows))])
 	s.relay.Deliver(reply)
-	s.saved.counts.Rows = -1
-	return nil, true, nil
+	return nil
 }

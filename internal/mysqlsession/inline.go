@@ -9,27 +9,27 @@ import (
 
 // inline runs a statement whose guard fails it where it meets a row out of reach.
 func (j *job) inline() (result, error) {
-	if err := j.channel.send(j, &j.first); err != nil {
+	err := j.send(&j.first)
+	if err != nil {
 		return result{}, err
 	}
-	noise := 0
-	if _, isText := j.channel.(*textChannel); isText { // a prepared statement had them when it was prepared
-		noise = j.first.Noise.Warnings(j.readUnder)
-	}
-	counts, streamed, err := j.relay.ForwardOK(noise)
+	noise := j.noiseOf(&j.first)
+	_, streamed, err := j.relay.ForwardOK(noise)
 	if streamed || err != nil {
-		j.hideNoise(noise, &counts)
+		j.hideNoise(noise)
 		return result{}, err
 	}
-	reply, err := j.await() // RETURNING's rows come before the guard's error, and must not be seen
+	// RETURNING's rows come before the guard's error, and the last of them must not be seen.
+	reply, err := j.awaitRows(j.expectRows(mysqlwire.PassRows))
 	switch {
 	case err == nil:
 		reply.OK.HideWarnings(noise)
-		j.hideNoise(noise, &reply.OK)
-		return result{reply: reply}, nil
+		j.relay.Deliver(reply)
+		j.hideNoise(noise)
+		return result{}, nil
 	case j.tripped(err) == mysqlrewrite.NotTripped:
 		return result{}, err
-	case j.plan.FirstCaptures() || !j.plan.CanCapture():
+	case j.plan.FirstCaptures() || !j.plan.CanCapture() || j.final:
 		return result{}, j.refuse()
 	}
 	return j.capture()
@@ -42,47 +42,50 @@ func (j *job) tripped(err error) mysqlrewrite.Trip {
 	return mysqlrewrite.NotTripped
 }
 
-func (j *job) runCapturing() (*mysqlwire.Reply, mysqlrewrite.Noise, error) {
+func (j *job) runCapturing(overflow mysqlwire.Overflow) (result, error) {
 	var q mysqlrewrite.Query
 	j.work(len(j.statement.Text), func(j *job) { j.plan.Capturing(&q) })
-	reply, err := j.run(&q)
-	return reply, q.Noise, err
+	return j.runListed(&q, overflow)
 }
 
 // capture runs a statement that was refused, and has left nothing, a second time: to learn which row it
 // stopped at. The row in its way may have gone meanwhile, and then the statement simply succeeds.
 func (j *job) capture() (result, error) {
-	reply, noise, err := j.runCapturing()
-	if err == nil {
-		return j.withConditions(reply, noise)
+	out, err := j.runCapturing(mysqlwire.PassRows)
+	if unanswerable(err) {
+		return result{}, j.refuse()
 	}
-	if e, ok := serverError(err); !ok || transient(e) {
-		return result{}, err
-	}
-	return result{}, j.refuse()
+	return out, err
 }
 
 // refuse reports the row that a guard has captured, and returns the error that a plain INSERT of it gets.
 func (j *job) refuse() error {
-	row, err := j.row(mysqlrewrite.VerdictQuery)
-	if ignoreServerError(err) != nil {
+	verdict, err := j.readVerdict(j.post(mysqlrewrite.VerdictQuery))
+	if err != nil {
 		return err
 	}
-	verdict, captured := j.plan.Verdict(row)
-	duplicate := &mysqlwire.Error{Code: mysqlwire.CodeDuplicateEntry, State: "23000", Message: verdict.Message}
-	answer := duplicate
-	if captured && j.plan.Target.Transactional() { // elsewhere the row would stay, should a trigger or a race make it new
-		_, err := j.exec(j.plan.Replay())
+	answer := &mysqlwire.Error{Code: mysqlwire.CodeDuplicateEntry, State: "23000", Message: verdict.Message}
+	if e, ok := serverError(verdict.unread); ok && transient(e) {
+		answer = e
+	}
+	// On an engine that cannot roll back the row would stay, should a trigger or a race make it new.
+	if verdict.crossed && j.plan.Target.Transactional() {
+		err = j.do(j.plan.Replay())
+		if ignoreServerError(err) != nil {
+			return err
+		}
 		if e, ok := serverError(err); ok && (e.Code == mysqlwire.CodeDuplicateEntry || transient(e)) {
 			answer = e
-		} else if ignoreServerError(err) != nil {
-			return err
 		}
 	}
 	key := j.plan.KeyIn(answer.Message)
-	if key == "" && captured {
-		key = j.plan.KeyIn(duplicate.Message)
+	if key == "" && verdict.crossed {
+		key = j.plan.KeyIn(verdict.Message)
 	}
-	j.client.Report.Refusal(j.origin(), rewrite.Refusal{Table: j.plan.Target.Table(), Key: key, Reason: verdict.Reason}, policy.Enforce)
+	j.reportRefusal(key, verdict.Reason)
 	return answer
+}
+
+func (j *job) reportRefusal(key string, reason rewrite.Reason) {
+	j.client.Report.Refusal(j.origin(), rewrite.Refusal{Table: j.plan.Target.Table(), Key: key, Reason: reason}, policy.Enforce)
 }

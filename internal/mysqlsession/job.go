@@ -14,7 +14,7 @@ type channel interface {
 	send(*job, *mysqlrewrite.Query) error
 }
 
-// A job is a statement that may be an upsert. That of a prepared statement runs many times.
+// A job is a statement that may be an upsert. A prepared statement reuses one job for every execution.
 type job struct {
 	*conn
 	channel     channel
@@ -28,6 +28,9 @@ type job struct {
 	lookup      lookup
 	planned     bool // the plan may serve another run, if its facts still hold
 	spent       time.Duration
+	// final is set once the statement must not run again: it may have had effects, or the client has some of its rows.
+	final bool
+	armed bool // the session may have mysqlrewrite.Arming in force
 
 	args *mysqlwire.Arguments // nil unless the statement is of the binary protocol
 	set  int                  // of those arguments
@@ -46,15 +49,18 @@ func (j *job) start(s *conn, c channel) {
 
 // perform carries out the plan. If the error is a server error, the client has yet to hear it.
 func (j *job) perform() (failed bool, err error) {
-	j.saved = savedDiagnostics{}
+	j.final, j.deadlock = false, nil
 	if j.plan.Action == rewrite.Rejected {
 		return true, j.reject()
 	}
 	out, err := j.attempt()
-	if e, ok := serverError(err); ok {
+	if e, ok := serverError(err); ok && !j.final {
 		out, err = j.reconsider(e)
 	}
 	j.count()
+	if err != nil || out.reply != nil {
+		err = j.orDeadlock(err)
+	}
 	if err != nil {
 		return true, err
 	}
@@ -66,50 +72,35 @@ func (j *job) perform() (failed bool, err error) {
 
 // attempt returns a statement's failure as its error.
 func (j *job) attempt() (result, error) {
-	switch j.plan.Method {
-	case mysqlrewrite.Inline, mysqlrewrite.Bound:
-		return j.inline()
-	case mysqlrewrite.Verify:
-		return j.verify()
-	case mysqlrewrite.Ignore:
+	switch {
+	case j.plan.Skips():
 		return j.ignore()
-	case mysqlrewrite.Replace:
-		return j.replace()
-	case mysqlrewrite.Watch:
+	case j.plan.Replaces():
+		return j.atomically((*transaction).replace)
+	case j.plan.Method == mysqlrewrite.Inline, j.plan.Method == mysqlrewrite.Bound:
+		return j.inline()
+	case j.plan.Method == mysqlrewrite.Verify:
+		return j.verify()
+	case j.plan.Method == mysqlrewrite.Watch:
 		return j.observe()
-	case mysqlrewrite.Screen:
-		if err := j.estimate(); err != nil {
+	case j.plan.Method == mysqlrewrite.Screen:
+		err := j.estimate()
+		if err != nil {
 			return result{}, err
 		}
-	case mysqlrewrite.AsSent:
 	}
 	return j.stream(&j.first)
 }
 
 func (j *job) stream(q *mysqlrewrite.Query) (result, error) {
-	if err := j.channel.send(j, q); err != nil {
+	err := j.send(q)
+	if err != nil {
 		return result{}, err
 	}
+	j.saved = savedDiagnostics{}
 	outcome, err := j.relay.Forward(mysqlwire.Results)
 	j.noteEffects()
 	return result{failed: outcome.Failed}, err
-}
-
-// run sends a text in the statement's place, and holds the reply.
-func (j *job) run(q *mysqlrewrite.Query) (*mysqlwire.Reply, error) {
-	if err := j.channel.send(j, q); err != nil {
-		return nil, err
-	}
-	return j.await()
-}
-
-func (j *job) await() (*mysqlwire.Reply, error) {
-	j.interposed = false
-	reply, err := j.hold(mysqlwire.Results)
-	if err == nil && reply.Err != nil {
-		return nil, reply.Err
-	}
-	return reply, err
 }
 
 // asOriginal returns the error that the app's own text gets, if it gets one. The rewritten text's may quote the guard.

@@ -2,6 +2,7 @@ package mysqlsession
 
 import (
 	"bytes"
+	"cmp"
 
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
@@ -15,7 +16,9 @@ type named struct {
 	prepare []byte // the PREPARE that takes its text from that variable; nil for EXECUTE IMMEDIATE
 	current []byte // the text that the server has under the name
 
-	head, execute []byte // of the EXECUTE in hand
+	// These are of the EXECUTE in hand.
+	head, execute []byte
+	using         []string
 }
 
 // HoldsUpsert is for the planner.
@@ -26,7 +29,7 @@ func (s *conn) HoldsUpsert(name string) bool {
 
 // fromSource runs PREPARE or EXECUTE IMMEDIATE. Only the server can say what their source comes to.
 func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bool, err error) {
-	source, err := s.row(outer.SourceQuery())
+	source, text, err := s.readSource(outer)
 	if err != nil {
 		return true, err
 	}
@@ -37,7 +40,7 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 			return true, err
 		}
 	}
-	r, err := s.remember([]byte(source[0]), true)
+	r, err := s.remember(source, true)
 	if err != nil {
 		return true, err
 	} else if r == nil {
@@ -48,13 +51,11 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 		return true, err
 	}
 	if immediate {
-		if n.execute = outer.WithSource(); n.job != nil {
-			return n.job.perform()
-		}
-		return s.pass(head, outer.Text, n.hints)
+		n.execute, n.using = outer.WithSource(), outer.Using()
+		return s.runNamed(n, head, text)
 	}
 	n.prepare = outer.WithSource()
-	if failed, err = s.prepareNamed(n, outer); !failed && err == nil && len(s.named) < s.policy.Limits.PreparedStatements {
+	if failed, err = s.prepareNamed(n, text); !failed && err == nil && len(s.named) < s.policy.Limits.PreparedStatements {
 		if s.named == nil {
 			s.named = map[string]*named{}
 		}
@@ -64,9 +65,46 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 	return failed, err
 }
 
-func (s *conn) prepareNamed(n *named, outer *mysqlrewrite.Statement) (failed bool, err error) {
+// readSource returns what the source comes to, and the statement in a form that does not compute it a second time.
+func (s *conn) readSource(outer *mysqlrewrite.Statement) (source, text []byte, err error) {
+	query, text := outer.SourceQuery(), outer.Text
+	if outer.ComputesSource() {
+		// SET takes expressions that the statement does not. Preparing it has the server say so, and runs nothing.
+		const subqueryNotAllowed = 1970
+		_, err = s.prepareOwn(outer.Text)
+		if !unanswerable(err) || hasCode(err, mysqlwire.CodeParseError, subqueryNotAllowed) {
+			return nil, nil, cmp.Or(err, error(malformed))
+		}
+		err = s.do(string(s.withCounts([]byte(outer.Computing()), s.lexing())))
+		if err != nil {
+			return nil, nil, err
+		}
+		query, text = outer.ComputedQuery(), outer.WithSource()
+	}
+	row, err := s.row(query)
+	if err != nil {
+		return nil, nil, err
+	}
+	return []byte(row[0]), text, nil
+}
+
+// runNamed runs an EXECUTE or an EXECUTE IMMEDIATE.
+func (s *conn) runNamed(n *named, head, text []byte) (failed bool, err error) {
+	if n.calls && s.interposed {
+		err = s.restoreRowCount()
+	}
+	switch {
+	case err != nil:
+		return true, err
+	case n.job == nil:
+		return s.pass(head, text, n.hints)
+	}
+	return n.job.perform()
+}
+
+func (s *conn) prepareNamed(n *named, text []byte) (failed bool, err error) {
 	if n.job == nil {
-		return s.pass(n.head, outer.Text, 0)
+		return s.pass(n.head, text, 0)
 	}
 	if n.job.plan.Action == rewrite.Rejected {
 		return true, n.job.reject()
@@ -93,12 +131,9 @@ func (s *conn) executeNamed(outer *mysqlrewrite.Statement, head []byte) (failed 
 	if err := s.wake(&n.remembered, n, nil); err != nil {
 		return true, err
 	}
-	if n.job == nil {
-		return s.pass(head, outer.Text, n.hints)
-	}
-	n.head, n.execute = head, outer.Text
-	defer func() { n.head, n.execute = nil, nil }()
-	return n.job.perform()
+	n.head, n.execute, n.using = head, outer.Text, outer.Using()
+	defer func() { n.head, n.execute, n.using = nil, nil, nil }()
+	return s.runNamed(n, head, outer.Text)
 }
 
 func (n *named) send(j *job, q *mysqlrewrite.Query) error {

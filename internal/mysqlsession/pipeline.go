@@ -98,7 +98,7 @@ func (s *conn) collect() {
 
 func (a *answer) read() (broken error) {
 	s := a.session
-	limit := max(s.policy.Limits.StatementSize, 1<<20)
+	limit := s.holdLimit()
 	s.relay.Redeem(a.ticket)
 	a.reply, broken = s.relay.HoldRows(a.shape, limit, a.overflow)
 	if errors.Is(broken, mysqlwire.ErrTooLong) {
@@ -111,17 +111,32 @@ func (a *answer) read() (broken error) {
 	if a.reply.Err != nil {
 		a.err = a.reply.Err
 	}
+	if hasCode(a.err, mysqlwire.CodeDeadlock) {
+		s.deadlock = a.reply.Err
+	}
 	return nil
 }
 
-// insist runs a step that puts the session back as the client believes it to be. A KILL QUERY or a
-// timeout that lands on it is meant for the client's statement, so the step runs again.
+func (s *conn) holdLimit() int { return max(s.policy.Limits.StatementSize, 1<<20) }
+
+// orDeadlock returns the deadlock that any command of the job has met, in place of success or of another server error.
+// That has rolled the transaction back, and Galera tells it to whichever statement comes next.
+func (s *conn) orDeadlock(err error) error {
+	if s.deadlock == nil || ignoreServerError(err) != nil {
+		return err
+	}
+	return s.deadlock
+}
+
+// insist runs a step that puts the session back as the client believes it to be. A KILL QUERY, a timeout
+// or a deadlock that lands on it is meant for the client's statement, so the step runs again.
 // If it returns a server error, the caller must deal with that or pass it to mustSucceed.
 func insist(step func() error) error {
-	const tries = 100
+	const tries, otherTries = 100, 3
 	for try := 1; ; try++ {
 		err := step()
-		if !interrupted(err) || try == tries {
+		_, failed := serverError(err)
+		if !failed || try == tries || try >= otherTries && !interrupted(err) {
 			return err
 		}
 	}

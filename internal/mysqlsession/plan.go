@@ -43,7 +43,7 @@ func (j *job) makePlan() error {
 }
 
 func (j *job) wantsFreshFacts() bool {
-	return j.plan.Doubt || j.plan.TrustsKeys || j.plan.Rejection != nil
+	return j.plan.Doubt || j.plan.Rejection != nil
 }
 
 func (j *job) planHolds() bool {
@@ -74,7 +74,7 @@ func (j *job) planWith(l lookup, variableUnset bool) error {
 	l.conn = j.conn
 	j.lookup = l
 	j.scope = mysqlrewrite.Scope{
-		Policy: j.policy, Role: j.role, Catalog: &j.lookup, Mark: j.mark, VariableUnset: variableUnset, Claim: j.claim, Worker: j,
+		Policy: j.policy, Role: j.role, Catalog: &j.lookup, Mark: j.mark, VariableUnset: variableUnset, Claim: j.claim, Worker: j, Arms: true,
 	}
 	err := j.plan.Make(&j.statement, &j.scope)
 	if err != nil {
@@ -161,7 +161,11 @@ func (j *job) spell() {
 	if j.args == nil {
 		j.plan.NoSubsets()
 	}
-	j.plan.First(&j.first)
+	if j.plan.Skips() || j.plan.Method == mysqlrewrite.Replace {
+		j.plan.Unguarded(&j.first)
+	} else {
+		j.plan.First(&j.first)
+	}
 }
 
 // count reports one run of the statement.

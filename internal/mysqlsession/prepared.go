@@ -15,7 +15,8 @@ const maxVariants = 4
 // A remembered is a text that the client has prepared, by either protocol.
 type remembered struct {
 	hints mysqlrewrite.Hints
-	kept  int // its part of the connection's
+	calls bool // it may read ROW_COUNT() in a routine
+	kept  int  // its part of the connection's
 	// The rest is for a text that the policy has a say in, or may have after a reload.
 	sql         []byte
 	dormant     bool                   // it matters only while the policy fences updates
@@ -30,7 +31,8 @@ type prepared struct {
 	remembered
 	args     mysqlwire.Arguments
 	first    variant
-	variants []variant // the one used last comes last
+	variants []variant            // the one used last comes last
+	last     *mysqlwire.Statement // the one that ran last, whose cursor a fetch is for
 	scratch  []byte
 }
 
@@ -42,10 +44,13 @@ type variant struct {
 // remember returns nil if the proxy may forget the text.
 func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
 	hints := s.prescan(sql, true)
+	if mysqlrewrite.MayReadCounts(sql) { // As a job it can be given the counts that the proxy's statements have changed.
+		hints |= mysqlrewrite.MayUpsert
+	}
 	if hints == 0 {
 		return nil, nil
 	}
-	r := &remembered{hints: hints, settings: s.settings, settingsEra: s.settingsEra}
+	r := &remembered{hints: hints, calls: mysqlrewrite.ReadsCountUnseen(sql, s.lexing()), settings: s.settings, settingsEra: s.settingsEra}
 	if limit := s.policy.Limits.PreparedStatements; len(s.prepared)+len(s.named) >= limit {
 		return nil, s.overLimit(mysqlwire.CodeTooManyPrepared, "the connection has limits.prepared_statements (%d) open: close some", limit)
 	}
@@ -53,8 +58,9 @@ func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
 		if e := s.roomToKeep(textCopies * len(sql)); e != nil {
 			return nil, e
 		}
-		r.dormant = s.prescan(sql, false)&mysqlrewrite.MayUpsert == 0
-		if r.sql = sql; !own {
+		r.dormant = s.prescan(sql, false)&mysqlrewrite.MayUpsert == 0 && !mysqlrewrite.MayReadCounts(sql)
+		r.sql = sql
+		if !own {
 			r.sql = bytes.Clone(sql)
 		}
 	}
@@ -82,7 +88,8 @@ func (s *conn) wake(r *remembered, c channel, args *mysqlwire.Arguments) (err er
 		}
 		j := &job{args: args}
 		j.start(s, c)
-		if j.read(r.sql, r.settings); !j.statement.Alone() {
+		j.read(r.sql, r.settings)
+		if !j.statement.Alone() {
 			return s.scriptError(r.sql)
 		}
 		r.job = j
@@ -124,7 +131,8 @@ func (s *conn) prepareRemembered(p *prepared) error {
 	if p.sql != nil {
 		s.relay.Send([]byte{mysqlwire.ComStmtPrepare}, p.first.sql)
 	}
-	reply, err := s.hold(mysqlwire.Prepared)
+	reply, err := s.expect(mysqlwire.Prepared).wait()
+	err = ignoreServerError(err)
 	if err == nil && reply.Err != nil && !bytes.Equal(p.first.sql, p.sql) {
 		// Let the app's own text speak. If the server takes it, each execution sees to the rest, and never runs it unplanned.
 		p.first.sql = p.sql
@@ -136,7 +144,8 @@ func (s *conn) prepareRemembered(p *prepared) error {
 	if j != nil && !bytes.Equal(p.first.sql, p.sql) {
 		reply.HidePrepareWarnings(j.first.Noise.Warnings(j.readUnder))
 	}
-	if s.relay.Deliver(reply); reply.Err == nil {
+	s.relay.Deliver(reply)
+	if reply.Err == nil {
 		if s.prepared == nil {
 			s.prepared = map[uint32]*prepared{}
 		}
@@ -162,6 +171,13 @@ func (s *conn) statementCommand(command []byte, own bool) error {
 	}
 	p := s.prepared[id]
 	executes := isExecution(kind)
+	if executes && s.interposed && p != nil && p.calls {
+		command, own = bytes.Clone(command), true // The reply below may overwrite the connection's buffer.
+		err := s.restoreRowCount()
+		if err != nil {
+			return err
+		}
+	}
 	switch {
 	case p == nil:
 	case kind == mysqlwire.ComStmtClose:
@@ -174,12 +190,14 @@ func (s *conn) statementCommand(command []byte, own bool) error {
 	case p.sql == nil:
 	case executes:
 		return s.answerError(s.execute(p, command, own))
+	case kind == mysqlwire.ComStmtFetch && p.last != nil:
+		mysqlwire.SetStatementID(command, p.last.ID)
 	case kind == mysqlwire.ComStmtSendLongData:
 		return s.addLongData(id, p, command)
 	}
 	_, err := s.forward(command, nil, mysqlwire.ShapeOf(kind))
 	if executes {
-		s.saved = savedDiagnostics{}
+		s.saved, s.interposed = savedDiagnostics{}, false
 		if p != nil {
 			s.apply(p.hints)
 		}
@@ -201,7 +219,7 @@ func (s *conn) execute(p *prepared, command []byte, own bool) error {
 		_, err := p.job.perform()
 		return err
 	}
-	s.saved = savedDiagnostics{}
+	s.saved, s.interposed = savedDiagnostics{}, false
 	p.scratch = s.relay.Execute(p.first.Statement, &p.args, p.scratch)
 	_, err := s.relay.Forward(mysqlwire.Results)
 	s.apply(p.hints)
@@ -213,6 +231,7 @@ func (p *prepared) send(j *job, q *mysqlrewrite.Query) error {
 		return malformed
 	}
 	statement, err := p.variant(j, q.Text)
+	p.last = statement
 	switch {
 	case err != nil:
 	case q.Subset:

@@ -59,13 +59,12 @@ func (s *conn) query(command []byte, own bool) error {
 
 // pass runs a text that holds no upsert.
 func (s *conn) pass(head, sql []byte, hints mysqlrewrite.Hints) (failed bool, err error) {
-	if s.saved.settings != nil {
-		var answered bool
-		if sql, answered, err = s.inquire(head, sql); answered || err != nil {
-			return false, err
-		}
+	var outcome mysqlwire.Outcome
+	if s.interposed {
+		outcome, err = s.recall(head, sql)
+	} else {
+		outcome, err = s.forward(head, sql, mysqlwire.Results)
 	}
-	outcome, err := s.forward(head, sql, mysqlwire.Results)
 	s.apply(hints)
 	return outcome.Failed, err
 }
@@ -114,7 +113,7 @@ func (s *conn) withoutSettings(head, sql []byte, failure error) error {
 func (s *conn) passPiece(j *job, head []byte) (failed bool, err error) {
 	text := j.statement.Text
 	hints := s.prescan(text, false)
-	if len(j.statement.Rest) == 0 || s.saved.settings != nil {
+	if len(j.statement.Rest) == 0 || s.interposed {
 		return s.pass(head, text, hints)
 	}
 	defer s.apply(hints)
@@ -180,7 +179,7 @@ func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
 		return true, err
 	}
 	if failed, err = j.perform(); ignoreServerError(err) == nil {
-		if broken := mustSucceed(s.setMultiStatements(mysqlwire.MultiStatementsOn)); broken != nil {
+		if broken := mustSucceed(insist(func() error { return s.setMultiStatements(mysqlwire.MultiStatementsOn) })); broken != nil {
 			return true, broken
 		}
 	}

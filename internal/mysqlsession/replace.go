@@ -1,185 +1,215 @@
 package mysqlsession
 
 import (
-	"fmt"
+	"cmp"
+	"errors"
 	"strconv"
-	"strings"
 
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
 
-// A replacement adds up the statements that stand for one REPLACE into the answer that it would have got.
-type replacement struct {
-	*job
-	result
-	query             mysqlrewrite.Query
-	rows, deleted     uint64
-	warnings          int
-	firstID, latestID uint64 // the first that the server gave out, and the last row's
-}
+// errUnproven says that the app's own REPLACE has not run, or has been taken back. No client sees it.
+var errUnproven = errors.New("the deletions of a REPLACE are not accounted for")
 
-func (j *job) replace() (result, error) {
-	defer func() { j.set = mysqlwire.AllSets }()
-	sets := 1
-	if j.args != nil {
-		if sets = j.args.Sets(); sets == 0 {
-			return result{}, malformed
+// replace runs the app's own REPLACE if it can prove that to delete only rows within reach, and otherwise goes row by row.
+func (tx *transaction) replace() (result, error) {
+	var found []mysqlrewrite.Match
+	if tx.plan.Method == mysqlrewrite.Replace {
+		out, err := tx.replaceAsSent(&found)
+		if !errors.Is(err, errUnproven) {
+			return out, err
 		}
 	}
-	return j.atomically(func(savepoint) (result, error) {
-		if sets == 1 && j.plan.RowCount() > 1 && j.plan.Target.Transactional() && j.failsForFree() {
-			if out, done, err := j.replaceAtOnce(); done {
-				return out, err
-			}
-		}
-		if err := j.markInsertID(); err != nil {
-			return result{}, err
-		}
-		r := replacement{job: j}
-		for j.set = 0; j.set < sets; j.set++ {
-			for row := range j.plan.Rows() {
-				if err := r.replaceRow(row); err != nil {
-					return result{}, err
-				}
-			}
-		}
-		return r.total()
-	})
-}
-
-func (j *job) blank(param int, zero bool) bool {
-	return j.args != nil && j.args.Blank(max(j.set, 0), param, zero)
-}
-
-// failsForFree reports whether an INSERT of the batch can fail without using up numbers or values.
-func (j *job) failsForFree() bool {
-	for row := range j.plan.Rows() {
-		if row.Numbered(j.blank) || row.Fleeting() {
-			return false
-		}
+	// What follows deletes by the table's keys, or trusts them.
+	err := tx.holdKeys()
+	switch {
+	case err != nil:
+		return result{}, err
+	case tx.plan.Action == rewrite.Rejected:
+		return result{}, tx.rejection()
+	case tx.plan.Method != mysqlrewrite.Replace:
+		return tx.runListed(&tx.first, tx.overflow())
 	}
-	return true
+	foreign := outOfReach(found, true)
+	if foreign != nil && tx.kind == noUndo && stored(found) > 1 { // Own rows would be gone before the foreign one is met.
+		return tx.refuseAsInsert(foreign.Reason)
+	}
+	out, err := tx.replaceRowByRow()
+	if e, ok := serverError(err); ok && denies(e) && foreign != nil { // The guard needs UPDATE, and the refusal does not.
+		return tx.refuseAsInsert(foreign.Reason)
+	}
+	return out, err
 }
 
-// replaceAtOnce tries a batch as one INSERT, which is all it takes if no row is there yet.
-func (j *job) replaceAtOnce() (out result, done bool, err error) {
-	reply, err := j.run(&j.first)
-	if err != nil {
-		return out, j.tripped(err) == mysqlrewrite.NotTripped, err
+// holdKeys takes the table's metadata lock for the rest of the transaction, and makes the plan hold for the table as it then is.
+func (tx *transaction) holdKeys() error {
+	tx.open()
+	target := tx.plan.Target
+	lock := tx.post(tx.readUnder.Impatient(target.LockQuery()))
+	definition := tx.post(target.DefinitionQuery())
+	err := tx.orDeadlock(cmp.Or(tx.opened(), firstFailure(lock)))
+	if hasCode(err, mysqlwire.CodeLockWaitTimeout) {
+		// The wait must be the last command of its write, or the server would not notice a client that hangs up.
+		definition, err = nil, tx.do(target.LockQuery())
 	}
-	out, err = j.withConditions(reply, j.first.Noise)
-	return out, true, err
-}
-
-func (r *replacement) replaceRow(row mysqlrewrite.Row) error {
-	r.rows++
-	numbered := row.Numbered(r.blank)
-	for try := range r.plan.Tries() {
-		row.Insert(&r.query, try > 0, numbered)
-		reply, err := r.run(&r.query)
-		switch e, _ := serverError(err); r.tripped(err) {
-		case mysqlrewrite.OutOfReach:
-			return r.refuse()
-		case mysqlrewrite.OwnRow:
-			if err := r.deleteOwn(); err != nil {
-				return err
-			}
-		case mysqlrewrite.NotTripped:
-			if e != nil {
-				e.Message = r.renumber(e.Message)
-			}
-			if err != nil {
-				return err
-			}
-			return r.add(reply, numbered)
-		}
-	}
-	return r.giveUp("other sessions keep inserting the keys of this REPLACE")
-}
-
-func (r *replacement) deleteOwn() error {
-	if sql := r.plan.SameRowQuery(); sql != "" {
-		same, err := r.row(sql)
-		if err != nil {
-			return err
-		} else if same[0] == "1" {
-			r.deleted-- // the row is deleted all the same, and counted below
-		}
-	}
-	reply, err := r.exec(r.plan.Delete())
 	if err != nil {
 		return err
 	}
-	if r.deleted++; reply.OK.Affected == 0 && r.plan.Target.Transactional() {
-		return r.giveUp("REPLACE met a row of the tenant's that DELETE cannot find by its key")
+	return tx.checkKeys(definition)
+}
+
+// replaceAsSent leaves in found the stored rows that it saw last.
+func (tx *transaction) replaceAsSent(found *[]mysqlrewrite.Match) (result, error) {
+	// Another round follows only if a further row has come to have the keys.
+	const rounds = 8
+	for range rounds {
+		sent, target := tx.sent(), tx.plan.Target
+		if sent == nil || !sent.Provable() {
+			break
+		}
+		tx.open()
+		// The snapshot of the client's transaction may be what has hidden a row.
+		locks := *found != nil && tx.kind != byRollback
+		looked := tx.look(sent, locks)
+		err := tx.holdKeys()
+		if err != nil {
+			return result{}, err
+		}
+		if tx.plan.Method != mysqlrewrite.Replace {
+			break
+		}
+		seen, err := looked.matches()
+		waited := hasCode(err, mysqlwire.CodeLockWaitTimeout) && !locks
+		if waited || !target.SameTable(tx.plan.Target) {
+			continue
+		}
+		nothingNew := *found != nil && stored(seen) <= stored(*found)
+		*found = append([]mysqlrewrite.Match{}, seen...)
+		if err != nil || nothingNew || outOfReach(seen, true) != nil {
+			return result{}, orUnproven(err)
+		}
+		out, err := tx.runProven(sent, seen)
+		if !errors.Is(err, errUnproven) {
+			return out, err
+		}
+		err = tx.startOver()
+		if err != nil {
+			return result{}, err
+		}
+	}
+	return result{}, errUnproven
+}
+
+func (tx *transaction) look(sent *mysqlrewrite.Sent, locks bool) reads {
+	if !locks {
+		return tx.peek(sent)
+	}
+	return tx.postReads(sent, everywhere, mysqlrewrite.ExclusiveLock)
+}
+
+// stored counts the matches that have found a row.
+func stored(found []mysqlrewrite.Match) (n int) {
+	for _, m := range found {
+		if !m.Absent {
+			n++
+		}
+	}
+	return n
+}
+
+// runProven locks the rows that have been seen, runs the statement, and reads those rows again.
+func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Match) (result, error) {
+	taken := map[mysqlrewrite.Spot]bool{}
+	for _, m := range seen {
+		taken[m.Spot] = !m.Absent
+	}
+	wanted := func(at mysqlrewrite.Spot) bool { return taken[at] }
+	// A deadlock ends the client's transaction, and what had been sent behind it would then run in autocommit.
+	// The proxy's own transaction has autocommit off, so nothing there commits by itself.
+	own := tx.kind == byRollback
+	before := tx.postReads(sent, wanted, mysqlrewrite.ExclusiveLock)
+	if !own || sent.Rows > 1 {
+		locked, err := before.matches()
+		if err != nil || outOfReach(locked, true) != nil {
+			return result{}, orUnproven(err)
+		}
+	}
+	run, err := tx.launch(&tx.first, mysqlwire.DropRows)
+	if err != nil {
+		return result{}, err
+	}
+	run.warnings = tx.post(showWarnings)
+	var after reads
+	var triggers reads
+	if own || firstFailure(run.statement) == nil {
+		after = tx.postReads(sent, wanted, mysqlrewrite.ExclusiveLock)
+	}
+	if own && len(after) > 0 && sent.MayNeedTriggers() {
+		triggers = tx.askTriggers()
+	}
+	var proof mysqlrewrite.Proof
+	proof.Before, err = before.matches()
+	if err != nil || outOfReach(proof.Before, true) != nil {
+		return result{}, orUnproven(err)
+	}
+	out, err := run.result()
+	if err != nil {
+		return out, err
+	}
+	tx.wrote = true
+	proof.After, err = after.matches()
+	if err != nil {
+		return out, orUnproven(err)
+	}
+	ok := &out.reply.OK
+	proof.Affected, proof.InsertID, proof.Warnings = ok.Affected, strconv.FormatUint(ok.InsertID, 10), int(ok.Warnings)
+	var finding mysqlrewrite.Finding
+	tx.work(64*len(proof.Before), func(*job) { finding = sent.Judge(&proof) })
+	if finding == mysqlrewrite.ProvenIfUntriggered {
+		return out, tx.proveUntriggered(triggers)
+	}
+	if finding != mysqlrewrite.Proven {
+		return out, errUnproven
+	}
+	return out, nil
+}
+
+// orUnproven keeps an error that the client must hear of.
+func orUnproven(err error) error {
+	if err == nil || unanswerable(err) {
+		return errUnproven
+	}
+	return err
+}
+
+func (tx *transaction) askTriggers() reads {
+	return reads{tx.post(tx.plan.Target.TriggersQuery()), tx.post(mysqlrewrite.GrantsQuery)}
+}
+
+// proveUntriggered asks now, unless that has been done.
+func (tx *transaction) proveUntriggered(asked reads) error {
+	if asked == nil {
+		asked = tx.askTriggers()
+	}
+	triggers, err := asked[0].rows()
+	grants, unlisted := asked[1].rows()
+	err = cmp.Or(err, unlisted)
+	if err != nil || len(triggers) > 0 || !tx.plan.Target.SeesTriggers(grants) {
+		return orUnproven(err)
 	}
 	return nil
 }
 
-func (r *replacement) giveUp(why string) error {
-	r.plan.Action, r.planned = rewrite.Rejected, false
-	r.plan.Rejection = &rewrite.Rejection{Cause: rewrite.Form, Table: r.plan.Target.Table(), Why: why}
-	return &mysqlwire.Error{Code: mysqlwire.CodeNotSupported, State: "42000", Message: r.plan.Rejection.Error()}
-}
-
-// renumber makes a message about the only row of an INSERT name the row of the REPLACE.
-func (r *replacement) renumber(message string) string {
-	if before, found := strings.CutSuffix(message, " at row 1"); found {
-		return before + " at row " + strconv.FormatUint(r.rows, 10)
+// refuseAsInsert has the server word the refusal of a REPLACE that has been seen to meet a row out of reach.
+// The key that it names is the first that has any row. If every row has gone meanwhile, the statement succeeds.
+func (tx *transaction) refuseAsInsert(reason rewrite.Reason) (result, error) {
+	var q mysqlrewrite.Query
+	tx.work(len(tx.statement.Text), func(j *job) { j.plan.AsInsert(&q) })
+	out, err := tx.runListed(&q, tx.overflow())
+	if e, ok := serverError(err); ok && e.Code == mysqlwire.CodeDuplicateEntry {
+		tx.reportRefusal(tx.plan.KeyIn(e.Message), reason)
 	}
-	return message
-}
-
-func (r *replacement) add(reply *mysqlwire.Reply, numbered bool) error {
-	out, err := r.withConditions(reply, r.query.Noise)
-	if err != nil {
-		return err
-	}
-	for _, condition := range out.conditions {
-		condition[2] = r.renumber(condition[2])
-	}
-	const mostConditions = 1024
-	r.conditions = append(r.conditions, out.conditions[:min(len(out.conditions), mostConditions-len(r.conditions))]...)
-	r.warnings += int(reply.OK.Warnings)
-	if r.latestID = reply.OK.InsertID; numbered && r.firstID == 0 {
-		if r.firstID = r.latestID; reply.HasRows() { // RETURNING leaves the id out of the OK
-			if r.firstID, err = r.generatedID(); err != nil {
-				return err
-			}
-		}
-	}
-	if r.reply == nil {
-		r.reply = reply
-	} else {
-		r.reply.Append(reply)
-	}
-	return r.rewindInsertID()
-}
-
-func (r *replacement) generatedID() (uint64, error) {
-	row, err := r.row(r.query.InsertIDQuery())
-	if err != nil {
-		return 0, err
-	}
-	id, _ := strconv.ParseUint(row[0], 10, 64) // 0, which is no id, if the server has none
-	return id, nil
-}
-
-func (r *replacement) total() (result, error) {
-	ok := &r.reply.OK
-	ok.Warnings = uint16(min(r.warnings, 1<<16-1))
-	if !r.reply.HasRows() {
-		if ok.Affected, ok.InsertID = r.rows+r.deleted, r.latestID; r.firstID != 0 {
-			ok.InsertID = r.firstID
-		}
-		if r.rows > 1 {
-			ok.Info = fmt.Sprintf("Records: %d  Duplicates: %d  Warnings: %d", r.rows, r.deleted, r.warnings)
-		}
-	}
-	if r.firstID == 0 {
-		return r.result, nil
-	}
-	return r.result, r.do("DO LAST_INSERT_ID(" + strconv.FormatUint(r.firstID, 10) + ")")
+	return out, err
 }

@@ -31,16 +31,9 @@ func mustSucceed(err error) error {
 
 // transient reports whether an error is about the moment, not the statement. The client must hear of it.
 func transient(e *mysqlwire.Error) bool {
-	const mariaTimeout, mariaKilled, mysqlTimeout = 1969, 1927, 3024
-	return slices.Contains([]uint16{
-		mysqlwire.CodeDeadlock, mysqlwire.CodeLockWaitTimeout, mysqlwire.CodeInterrupted, mysqlwire.CodeShutdown,
-		mysqlwire.CodeCommitFailed, mysqlwire.CodeRecordChanged, mariaTimeout, mariaKilled, mysqlTimeout,
-	}, e.Code)
-}
-
-func (s *conn) hold(shape mysqlwire.Shape) (*mysqlwire.Reply, error) {
-	reply, err := s.expect(shape).wait()
-	return reply, ignoreServerError(err)
+	const mariaKilled = 1927
+	return interrupted(e) || hasCode(e, mysqlwire.CodeDeadlock, mysqlwire.CodeLockWaitTimeout, mysqlwire.CodeShutdown,
+		mysqlwire.CodeCommitFailed, mysqlwire.CodeRecordChanged, mariaKilled)
 }
 
 // call sends a command of the proxy's own, and waits for its reply.

@@ -1,10 +1,8 @@
 package mysqlsession
 
 import (
-	"errors"
+	"cmp"
 
-	"github.com/fenceproxy/fenceproxy/policy"
-	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
@@ -13,84 +11,118 @@ import (
 var errVerdict = &mysqlwire.Error{Code: mysqlwire.CodeDuplicateEntry, State: "23000", Message: "Duplicate entry"}
 
 // verify runs a statement whose guard leaves rows out of reach alone, and keeps it only if there were none.
+// The guard does so only once it is armed. Until then it raises its error as under inline, so a failure to arm it is safe.
 func (j *job) verify() (result, error) {
-	out, err := j.atomically(func(savepoint) (result, error) {
-		out, _, crossed, err := j.runForVerdict()
-		if crossed {
-			return out, errVerdict
+	j.armed = !j.inAutocommit()
+	if j.armed {
+		j.post("SET " + mysqlrewrite.Arming)
+	}
+	out, err := j.atomically((*transaction).verify)
+	e, failed := serverError(err)
+	if j.armed && ignoreServerError(err) == nil {
+		broken := j.disarm()
+		if broken != nil {
+			return result{}, broken
 		}
-		return out, err
-	})
-	switch e, _ := serverError(err); {
+	}
+	switch {
+	case failed && j.deadlock != nil:
 	case e == errVerdict:
 		return j.capture()
-	case e != nil && (errors.Is(err, errNoSavepoint) || mixesCollations(e) || faultsValue(e)):
+	case failed && j.plan.Method == mysqlrewrite.Verify && (mixesCollations(e) || faultsValue(e)):
 		return j.fallBack()
+	}
+	return out, err
+}
+
+func (tx *transaction) verify() (result, error) {
+	if tx.armed && tx.kind != bySavepoint {
+		err := tx.orDeadlock(tx.disarm())
+		if err != nil {
+			return result{}, err
+		}
+	}
+	if !tx.undoable() {
+		return tx.fallBack()
+	}
+	tx.open(mysqlrewrite.Arming)
+	tx.armed = true
+	run, err := tx.launch(&tx.first, mysqlwire.DropRows)
+	if err != nil {
+		return result{}, err
+	}
+	reply, err := run.listIfAny()
+	if err == nil && !reply.Overflowed && tx.kind == byRollback {
+		return tx.commitOnVerdict(run)
+	}
+	out, verdict, err := run.verdict()
+	switch {
+	case err != nil && !unanswerable(err): // A deadlock or a timeout is returned in place of the refusal.
+		return out, err
+	case verdict.crossed, tx.tripped(err) == mysqlrewrite.OutOfReach:
+		return out, errVerdict
+	}
+	return out, cmp.Or(err, verdict.unread)
+}
+
+// commitOnVerdict has the server commit unless the guard has noted a row. The status flags then tell which it did.
+func (tx *transaction) commitOnVerdict(run *launched) (result, error) {
+	tx.commit = tx.post(mysqlrewrite.CommitUnlessNoted)
+	out, err := run.result()
+	tx.armed = firstFailure(tx.commit) != nil
+	if err == nil && !tx.armed && !tx.inAutocommit() {
+		return out, errVerdict
 	}
 	return out, err
 }
 
 // faultsValue reports whether an error is about converting a value, which the IF() around it may have caused or reworded.
 func faultsValue(e *mysqlwire.Error) bool {
-	return e.Code == mysqlwire.CodeDataTruncated || e.Code == mysqlwire.CodeWrongValue || e.Code == mysqlwire.CodeWrongValueForColumn
+	return hasCode(e, mysqlwire.CodeDataTruncated, mysqlwire.CodeWrongValue, mysqlwire.CodeWrongValueForColumn)
 }
 
 // fallBack gives the statement the inline strategy, for this run.
 func (j *job) fallBack() (result, error) {
 	j.plan.Fallback()
-	j.plan.First(&j.first)
+	j.work(len(j.statement.Text), func(j *job) { j.plan.First(&j.first) })
 	j.dropPlan()
 	return j.inline()
 }
 
-// runForVerdict reads the verdict even after an error, which a row out of reach may be the cause of.
-// One about the moment wins over the verdict: a deadlock has ended the client's transaction.
-func (j *job) runForVerdict() (out result, reason rewrite.Reason, crossed bool, err error) {
-	reply, err := j.run(&j.first)
-	if err == nil {
-		out, err = j.withConditions(reply, j.first.Noise)
-	}
-	if ignoreServerError(err) != nil {
-		return out, reason, false, err
-	}
-	row, unread := j.row(mysqlrewrite.VerdictQuery)
-	if unread != nil && j.plan.Method == mysqlrewrite.Watch { // the statement stands, whatever became of the read
-		return out, reason, false, errors.Join(err, ignoreServerError(unread))
-	} else if unread != nil {
-		return out, reason, false, unread
-	}
-	verdict, crossed := j.plan.Verdict(row)
-	e, _ := serverError(err)
-	return out, verdict.Reason, crossed && (e == nil || !transient(e)), err
+// A verdict is what a guard has noted.
+type verdict struct {
+	mysqlrewrite.Verdict
+	crossed bool  // it met a row out of reach
+	unread  error // the server error that kept the proxy from learning that
 }
 
-// observe runs a statement as the app meant it, and reports what enforce would have refused.
-func (j *job) observe() (result, error) {
-	out, reason, crossed, err := j.runForVerdict()
-	if crossed {
-		j.wouldRefuse(reason)
-	}
-	if e, ok := serverError(err); ok && (faultsText(e) || mixesCollations(e)) { // perhaps the guard's fault
-		j.plan.Action, j.planned = rewrite.Unverified, false
-		return j.stream(&mysqlrewrite.Query{Text: j.statement.Text})
-	}
-	return out, err
+// verdict is result, and reads the verdict too. It does so even after an error, which a row out of reach may be the cause of.
+func (run *launched) verdict() (result, verdict, error) {
+	_, _ = run.listIfAny() // result returns the same error
+	asked := run.post(mysqlrewrite.VerdictQuery)
+	out, err := run.result()
+	noted, broken := run.readVerdict(asked)
+	return out, noted, cmp.Or(broken, err)
 }
 
-// estimate reports what enforce would make of an INSERT IGNORE or a REPLACE that is about to run.
-func (j *job) estimate() error {
-	found, err := j.screen(nil)
-	if found.outOfReach {
-		j.wouldRefuse(found.reason)
-	} else if !found.complete {
-		j.plan.Action, j.planned = rewrite.Unverified, false
+// readVerdict waits for VerdictQuery, and leaves the guard's variables clear whatever has become of that.
+func (j *job) readVerdict(asked *answer) (noted verdict, broken error) {
+	rows, err := asked.rows()
+	if _, failed := serverError(err); failed {
+		noted.Verdict, _ = j.plan.Verdict(nil)
+		noted.unread = err
+		return noted, j.disarm()
 	}
-	if e, ok := serverError(err); ok && !transient(e) {
-		return nil
+	j.armed = false
+	var row []string
+	if len(rows) > 0 {
+		row = rows[0]
 	}
-	return err
+	noted.Verdict, noted.crossed = j.plan.Verdict(row)
+	return noted, err
 }
 
-func (j *job) wouldRefuse(reason rewrite.Reason) {
-	j.client.Report.Refusal(j.origin(), rewrite.Refusal{Table: j.plan.Target.Table(), Reason: reason}, policy.Observe)
+func (j *job) disarm() error {
+	j.armed = false
+	return mustSucceed(insist(func() error { return j.do("SET " + mysqlrewrite.Disarming) }))
 }

@@ -20,10 +20,12 @@ const (
 // Inquire reports whether a statement lists the conditions of the one before it, and which of them.
 func Inquire(sql []byte, settings *Settings) (inquiry Inquiry, offset, limit int) {
 	var c mysqllex.Cursor
-	if c.Open(settings.dialect, sql, 0, 0); !c.Take("show") || !c.IsAny("warnings", "errors") {
+	c.Open(settings.dialect, sql, 0, 0)
+	if !c.Take("show") || !c.IsAny("warnings", "errors") {
 		return NoInquiry, 0, 0
 	}
-	if inquiry = ShowWarnings; c.Is("errors") {
+	inquiry = ShowWarnings
+	if c.Is("errors") {
 		inquiry = ShowErrors
 	}
 	number := func() int {
@@ -32,14 +34,17 @@ func Inquire(sql []byte, settings *Settings) (inquiry Inquiry, offset, limit int
 		return n
 	}
 	limit = 1 << 16
-	if c.Next(); c.Take("limit") {
-		if limit = number(); c.TakePunct(',') {
+	c.Next()
+	if c.Take("limit") {
+		limit = number()
+		if c.TakePunct(',') {
 			offset, limit = limit, number()
 		} else if c.Take("offset") {
 			offset = number()
 		}
 	}
-	if c.TakePunct(';'); c.Tok.Kind != mysqllex.End {
+	c.TakePunct(';')
+	if c.Tok.Kind != mysqllex.End {
 		return NoInquiry, 0, 0
 	}
 	return inquiry, offset, limit
@@ -48,31 +53,58 @@ func Inquire(sql []byte, settings *Settings) (inquiry Inquiry, offset, limit int
 // Counts are what a session remembers in numbers of its last statement.
 type Counts struct{ Rows, Warnings, Errors int64 }
 
-func mentionsCount(sql []byte) bool {
-	const word = "count"
-	for i := 0; i+len(word) <= len(sql); i++ {
-		if sql[i]|0x20 == 'c' && mysqllex.Spells(sql[i:i+len(word)], word) {
+// MayReadCounts reports, without lexing, whether a text may hold ROW_COUNT, warning_count or error_count.
+func MayReadCounts(sql []byte) bool {
+	const word = "_count"
+	for at := 0; ; at++ {
+		next := bytes.IndexByte(sql[at:], '_')
+		if next < 0 {
+			return false
+		}
+		at += next
+		if at < 3 || !mysqllex.Spells(sql[at:min(len(sql), at+len(word))], word) {
+			continue
+		}
+		before := sql[at-3 : at]
+		if mysqllex.Spells(before, "row") || mysqllex.Spells(before, "ing") || mysqllex.Spells(before, "ror") {
 			return true
 		}
 	}
-	return false
 }
 
-// WithCounts makes the first statement of a message, if it is a SELECT or a SET, see these
-// for ROW_COUNT(), @@warning_count and @@error_count. It returns nil if it reads none of them.
-func WithCounts(sql []byte, settings *Settings, counts Counts) []byte {
-	if !mentionsCount(sql) {
-		return nil
-	}
+// ReadsCountUnseen reports whether a statement may read ROW_COUNT where WithCounts cannot reach: in a routine, a block or GET DIAGNOSTICS.
+func ReadsCountUnseen(sql []byte, settings *Settings) bool {
 	var c mysqllex.Cursor
-	if c.Open(settings.dialect, sql, 0, 0); c.Take("show") && c.Take("count") {
+	c.Open(settings.dialect, sql, 0, 0)
+	return c.IsAny("call", "get") || c.IsAny("begin", "if", "case", "while") && MayReadCounts(sql)
+}
+
+// Restoring returns a statement that leaves this value in ROW_COUNT() and writes nothing. It is empty for a value above 1, which none does.
+func Restoring(rows int64) string {
+	switch rows {
+	case -1:
+		return "SELECT 1 LIMIT 0"
+	case 0:
+		return "DO 0"
+	case 1:
+		return "SELECT 1 FROM DUAL LIMIT 1 INTO @fenceproxy_rows"
+	}
+	return ""
+}
+
+// WithCounts makes the first statement of a message, see these for ROW_COUNT(), @@warning_count and @@error_count.
+// It returns nil if the statement reads none of them, or may store its text.
+func WithCounts(sql []byte, settings *Settings, counts Counts) []byte {
+	var c mysqllex.Cursor
+	c.Open(settings.dialect, sql, 0, 0)
+	if c.Take("show") && c.Take("count") {
 		c.Skip()
 		if c.Is("warnings") {
 			return append([]byte("SELECT @@warning_count*0+"+strconv.FormatInt(counts.Warnings, 10)+" AS `@@session.warning_count`"), sql[c.Tok.End:]...)
 		}
 	}
 	selects := c.Is("select")
-	if !selects && !c.Is("set") {
+	if !MayReadCounts(sql) || !selects && c.Tok.Punct != '(' && !c.IsAny("set", "insert", "replace", "update", "delete", "do", "call", "with", "values", "execute") {
 		return nil
 	}
 	var out []byte
@@ -80,7 +112,8 @@ func WithCounts(sql []byte, settings *Settings, counts Counts) []byte {
 	for pos, depth := 0, 0; ; c.Next() {
 		at, value := c.Tok.Span, counts.Rows
 		name := bytes.TrimPrefix(bytes.ToLower(sql[at.Start:min(at.End, at.Start+32)]), []byte("@@session."))
-		switch name := string(bytes.TrimPrefix(name, []byte("@@"))); {
+		name = bytes.TrimPrefix(name, []byte("@@"))
+		switch {
 		case c.Over() && out == nil:
 			return nil
 		case c.Over():
@@ -89,12 +122,13 @@ func WithCounts(sql []byte, settings *Settings, counts Counts) []byte {
 			c.Next()
 			c.Next()
 			at.End = c.Tok.End
-		case c.Tok.Kind == mysqllex.Variable && name == "warning_count":
+		case c.Tok.Kind == mysqllex.Variable && string(name) == "warning_count":
 			value = counts.Warnings
-		case c.Tok.Kind == mysqllex.Variable && name == "error_count":
+		case c.Tok.Kind == mysqllex.Variable && string(name) == "error_count":
 			value = counts.Errors
 		default:
-			if before = c.Tok; before.Punct == '(' {
+			before = c.Tok
+			if before.Punct == '(' {
 				depth++
 			} else if before.Punct == ')' {
 				depth--

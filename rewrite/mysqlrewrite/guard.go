@@ -77,6 +77,10 @@ func (w *writer) judgeRow() {
 		w.put("~0+")
 		w.q.Text = appendNumeral(w.q.Text, w.mark)
 	case guardNote, guardWatch:
+		if w.guard == guardNote && w.scope.Arms {
+			w.noteIfArmed()
+			break
+		}
 		w.assign(varVerdict, -1)
 		w.put("COALESCE(", varVerdict, ",")
 		w.verdict()
@@ -85,6 +89,15 @@ func (w *writer) judgeRow() {
 		w.raise("", w.noteSentRow)
 	}
 	w.put(")")
+}
+
+// noteIfArmed notes the first verdict if Arming has run, and otherwise raises the error of the inline guard.
+func (w *writer) noteIfArmed() {
+	w.put("IF(", varVerdict, " IS NULL,~0+LENGTH(CONCAT('", w.mark, "',RAND())),")
+	w.assign(varVerdict, -1)
+	w.put("IF(", varVerdict, ">0,", varVerdict, ",")
+	w.verdict()
+	w.put(")))")
 }
 
 // appendNumeral appends the mark as a number, which costs the server less than a string.

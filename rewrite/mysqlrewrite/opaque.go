@@ -33,7 +33,6 @@ func (p *Plan) decideInner(s *Statement, texts *blockTexts) {
 		inner := Plan{s: s, scope: p.scope, tables: p.tables, caller: p.caller}
 		inner.decide()
 		inner.leaveAsSent(rewrite.Dynamic, "it is inside a compound statement")
-		p.TrustsKeys = p.TrustsKeys || inner.TrustsKeys
 		if inner.Action > p.Action {
 			p.Target = inner.Target
 			p.adopt(rewrite.Plan{Outcome: inner.Outcome()})
@@ -46,7 +45,7 @@ func (p *Plan) leaveAsSent(cause rewrite.Cause, why string) {
 	switch {
 	case p.Action == rewrite.Unfenced:
 	case p.decided.Kind == rewrite.Ignore: // it writes nothing foreign
-		p.Action, p.Method, p.Rejection = rewrite.Unverified, AsSent, nil
+		p.Action, p.Method, p.Rejection, p.TrustsKeys = rewrite.Unverified, AsSent, nil, false
 	case p.Rejection != nil, p.Target == nil:
 	case p.NeedsProxy():
 		p.cannot(cause, "%s", why)
@@ -61,7 +60,7 @@ func (p *Plan) NeedsProxy() bool {
 	switch {
 	case p.Action == rewrite.Unfenced:
 		return false
-	case p.Rejection != nil, d.Stamp != rewrite.NoStamp:
+	case p.Rejection != nil, d.Stamp != rewrite.NoStamp, p.Replaces():
 		return true
 	case d.Kind == rewrite.Merge:
 		return d.Miss != rewrite.PassOver && (len(d.Checks) > 0 || d.Miss != rewrite.Unjudged)

@@ -34,6 +34,9 @@ type Scope struct {
 	Mark string
 	// VariableUnset says that the tenant variable is known to be empty.
 	VariableUnset bool
+	// Arms says that the caller sets Arming once a Verify statement can be taken back.
+	// If that has not happened, the guard fails the statement as it does under Inline.
+	Arms bool
 	// Claim is what the comments of an EXECUTE say of the tenant. It outranks those of the statement that is planned.
 	Claim tenant.Claim
 	// Worker, if there is one, runs the steps whose time grows with the statement. No table is fetched inside those.
@@ -94,8 +97,8 @@ type Plan struct {
 	Target *Target
 	// Doubt is set if the statement and the catalog disagree, which a stale catalog would explain.
 	Doubt bool
-	// TrustsKeys is set if only the table's keys keep the statement from deleting a foreign row.
-	// The plan then holds for one run, on a catalog that has just been read.
+	// TrustsKeys is set if only the table's keys keep the statement from deleting or skipping for a foreign row.
+	// The plan then holds only for keys that have been read under the table's metadata lock.
 	TrustsKeys bool
 	// Kept names the insert-only columns that an observed statement assigns.
 	Kept []string
@@ -189,7 +192,7 @@ func (p *Plan) adopt(decided rewrite.Plan) {
 	p.decided, p.tenant = decided, decided.Tenant
 	p.Action, p.Method, p.Rejection = decided.Action, AsSent, decided.Rejection
 	p.stamps = decided.Stamp != rewrite.NoStamp
-	p.Kept = nil
+	p.Kept, p.TrustsKeys = nil, false
 	if decided.Observing {
 		p.Kept = decided.Kept
 	}

@@ -38,6 +38,16 @@ func (p *Plan) Tripped(code uint16, message string) Trip {
 const VerdictQuery = "SELECT CAST(" + varVerdict + " AS BINARY), CAST(" + varEntry + " AS BINARY), " +
 	varVerdict + " := NULL, " + varEntry + " := NULL LIMIT 1"
 
+// Arming and Disarming are assignments for SET. The first is for Scope.Arms.
+// VerdictQuery does the work of the second, unless it fails.
+const (
+	Arming    = varVerdict + " = 0"
+	Disarming = varVerdict + " = NULL"
+)
+
+// CommitUnlessNoted turns autocommit back on, which commits, unless an armed guard has noted a row. It disarms the guard.
+const CommitUnlessNoted = "SET autocommit = IF(" + varVerdict + " > 0, 0, 1), " + Disarming
+
 // A Verdict is the first row out of reach that a statement met.
 type Verdict struct {
 	Reason rewrite.Reason

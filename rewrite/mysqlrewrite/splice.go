@@ -31,6 +31,20 @@ func (p *Plan) First(q *Query) {
 	w.insert()
 }
 
+// Unguarded spells the app's statement with the stamp and no guard. A REPLACE in that form needs a Proof.
+func (p *Plan) Unguarded(q *Query) {
+	w := p.writeTo(q)
+	w.insert()
+}
+
+// AsInsert spells a REPLACE as a plain INSERT, which fails at the first row that it meets.
+func (p *Plan) AsInsert(q *Query) {
+	w := p.writeTo(q)
+	w.drop(w.s.verb.Span)
+	w.put("INSERT")
+	w.insert()
+}
+
 // FirstCaptures reports whether First, when its guard fails it, leaves what Verdict and Replay need.
 // If not, Capturing does: a second run keeps the guard small for the statements that are not refused.
 func (p *Plan) FirstCaptures() bool {

@@ -25,7 +25,7 @@ func (p *Plan) decideUpsert() {
 	if p.Action == rewrite.Unfenced || p.Rejection != nil {
 		return
 	}
-	p.TrustsKeys = p.decided.TrustsKeys && in.replace && !p.decided.Observing
+	p.TrustsKeys = p.decided.TrustsKeys && !p.decided.Observing && (in.replace || p.s.Kind != Load)
 	for _, check := range p.decided.Checks {
 		if check.Kind == rewrite.SameKey {
 			p.conflictKey = t.keyOn(check.Columns)
@@ -223,3 +223,26 @@ func (p *Plan) repeatable() bool {
 // ReadsInsertID reports whether several rows may use LAST_INSERT_ID(). That stands
 // still during one statement, and then moves even if the statement has failed.
 func (p *Plan) ReadsInsertID() bool { return p.s.insert.readsInsertID && p.s.insert.rows != 1 }
+
+// UsesInsertID reports whether a second run could get other values from LAST_INSERT_ID() than the first.
+func (p *Plan) UsesInsertID() bool { return p.s.insert.readsInsertID }
+
+// Repeatable reports whether a run that has been rolled back leaves nothing that a second run would meet.
+func (p *Plan) Repeatable() bool {
+	return p.Target.table.Transactional && !p.s.insert.setsVariable && p.s.Kind != Load
+}
+
+// Skips reports whether the statement is an INSERT IGNORE that can run with no guard while the proxy finds out whose rows it skips.
+func (p *Plan) Skips() bool {
+	judged := p.Method == Ignore || p.TrustsKeys || p.Method == Inline && p.checks() && !p.s.insert.setsVariable
+	return p.s.Kind == Upsert && p.decided.Kind == rewrite.Ignore && judged
+}
+
+// Replaces reports whether the statement is a REPLACE that must run under the table's metadata lock.
+func (p *Plan) Replaces() bool { return p.Method == Replace || p.TrustsKeys && p.s.insert.replace }
+
+// SeesOwnInserts reports whether the rows that one run inserts may trip the guard of a second:
+// they may be out of its reach, or among those that it reads.
+func (p *Plan) SeesOwnInserts() bool {
+	return p.decided.Has(rewrite.Visible) || p.decided.Has(rewrite.CallersTenant) || p.s.holds(p.s.insert.source, "select", "table")
+}

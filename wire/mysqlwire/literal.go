@@ -1,6 +1,7 @@
 package mysqlwire
 
 import (
+	"bytes"
 	"encoding/hex"
 	"fmt"
 	"math"
@@ -11,7 +12,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
-// Literal spells a parameter's value as SQL, in which no byte of the client's stands for itself.
+// Literal spells a parameter's value as SQL.
 // charset is the client's character set. A bulk execute's DEFAULT is NULL. Sets must have been called.
 func (a *Arguments) Literal(set, param int, charset string) string {
 	value, t := a.sets[set][param], a.types[param]
@@ -65,11 +66,17 @@ func floatLiteral(f float64) string {
 	return strconv.FormatFloat(f, 'e', -1, 64)
 }
 
-// stringLiteral takes bytes that are not UTF-8 for binary, since drivers send those with the type of a string too.
+// stringLiteral quotes a text if every sql_mode reads it alike, since only then does it get the connection's collation.
+// It takes bytes that are not UTF-8 for binary, as drivers send those with the type of a string too.
 func stringLiteral(text []byte, t paramType, charset string) string {
 	blob := t.code >= mysql.MYSQL_TYPE_TINY_BLOB && t.code <= mysql.MYSQL_TYPE_BLOB
-	if blob || strings.HasPrefix(charset, "utf8") && !utf8.Valid(text) {
+	unicode := strings.HasPrefix(charset, "utf8")
+	awkward := func(r rune) bool { return r == '\\' || r < ' ' || r >= utf8.RuneSelf && !unicode }
+	switch {
+	case blob || unicode && !utf8.Valid(text):
 		charset = "binary"
+	case len(text) > 0 && !bytes.ContainsFunc(text, awkward):
+		return "'" + strings.ReplaceAll(string(text), "'", "''") + "'"
 	}
 	return "_" + charset + " X'" + hex.EncodeToString(text) + "'"
 }
