@@ -19,7 +19,7 @@ type auditor struct {
 
 // Audit holds a catalog against a policy.
 func (c *Catalog) Audit(p *policy.Policy) Report {
-	a := &auditor{Catalog: c, policy: p, bindings: map[*table]*rewrite.Binding{}, report: Report{Findings: []Finding{}}}
+	a := &auditor{Catalog: c, policy: p, bindings: map[*table]*rewrite.Binding{}, report: Report{Database: c.soleDatabase(), Findings: []Finding{}}}
 	for _, t := range c.tables {
 		a.bindings[t] = a.bind(t.facts(), p)
 	}
@@ -44,10 +44,8 @@ func (c *Catalog) Audit(p *policy.Policy) Report {
 	}
 	a.checkPolicy()
 
-	severities := []Severity{High, Medium, Low}
 	slices.SortStableFunc(a.report.Findings, func(x, y Finding) int {
-		return cmp.Or(slices.Index(severities, x.Severity)-slices.Index(severities, y.Severity),
-			slices.Index(Kinds, x.Kind)-slices.Index(Kinds, y.Kind))
+		return cmp.Or(x.Severity.rank()-y.Severity.rank(), slices.Index(Kinds, x.Kind)-slices.Index(Kinds, y.Kind))
 	})
 	return a.report
 }
@@ -81,31 +79,6 @@ func (a *auditor) checkTable(t *table, b *rewrite.Binding) {
 			Advice:   "Convert the table with ALTER TABLE ... ENGINE = InnoDB.",
 		})
 	}
-}
-
-func (a *auditor) checkKey(t *table, b *rewrite.Binding, k key, facts rewrite.Key) {
-	if b.HoldsTenant(facts) {
-		return
-	}
-	var missing []string
-	for _, id := range b.OwnerColumns() {
-		if !slices.Contains(facts.Columns, id) {
-			missing = append(missing, t.columns[id].name)
-		}
-	}
-	tenant := strings.Join(missing, ", ")
-	advice := fmt.Sprintf("Add %s to the key, or keep every writer behind fenceproxy, whose policy fences this table.", tenant)
-	if b.Decision.Rule.Mode == policy.Observe {
-		advice = fmt.Sprintf(`Add %s to the key, or send every writer through fenceproxy and move from "observe" to "enforce".`, tenant)
-	}
-	a.add(Finding{
-		Severity: High,
-		Kind:     GlobalKey,
-		Table:    t.name.String(),
-		Name:     k.name,
-		Problem:  fmt.Sprintf("unique key %s lacks %s, so an upsert can land on another tenant's row", k, tenant),
-		Advice:   advice,
-	})
 }
 
 func (a *auditor) checkTenantColumn(t *table, c column) {

@@ -24,6 +24,8 @@ type Catalog struct {
 	logins       []string // nil if the login may not list them
 	// mergesByAnyKey is set where an upsert names no key, so that conflict_key applies.
 	mergesByAnyKey bool
+	// schemasAreDatabases is set where the schema in a name is the database, which differs between copies.
+	schemasAreDatabases bool
 }
 
 type table struct {
@@ -48,12 +50,15 @@ type column struct {
 	name      string
 	nullable  bool
 	foldsCase string // the type or collation that ignores letter case
+	idType    bool   // its type is an integer or a UUID
+	surrogate bool   // the server picks its value: by a counter, a sequence or a random default
 }
 
 // A key is a unique key.
 type key struct {
-	name  string
-	parts []keyPart
+	name    string
+	parts   []keyPart
+	primary bool
 }
 
 type keyPart struct {
@@ -138,9 +143,9 @@ func (c *Catalog) tableOf(row []string) *table {
 }
 
 // addKeyPart takes a key's parts in order, one key after the other.
-func (t *table) addKeyPart(name string, part keyPart) {
+func (t *table) addKeyPart(name string, primary bool, part keyPart) {
 	if len(t.keys) == 0 || t.keys[len(t.keys)-1].name != name {
-		t.keys = append(t.keys, key{name: name})
+		t.keys = append(t.keys, key{name: name, primary: primary})
 	}
 	last := &t.keys[len(t.keys)-1]
 	last.parts = append(last.parts, part)

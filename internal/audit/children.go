@@ -20,8 +20,8 @@ type Child struct {
 	// Entry is the [[table]] that would fence it.
 	Entry string
 
-	// exposed is set if it has a unique key on which two rows of different parents can collide.
-	exposed bool
+	// exposure is that of its worst unique key on which two rows of different parents can collide, or Low with none.
+	exposure Severity
 }
 
 // Children lists the child tables that the policy does not fence.
@@ -46,14 +46,18 @@ func (c *Catalog) unfencedChild(t *table, b *rewrite.Binding, p *policy.Policy) 
 	if len(lineages) == 0 {
 		return Child{}, false
 	}
-	child := Child{Table: t.name.String(), Guessed: guessed}
+	child := Child{Table: t.name.String(), Guessed: guessed, exposure: Low}
 	for _, lineage := range lineages {
 		child.Paths = append(child.Paths, lineage.Paths(facts)...)
 	}
 	undeclared := len(t.foreignKeys) == 0
 	child.Entry = "[[table]]\nname = " + strconv.Quote(child.Table) + "\n" + parentKeys(facts, lineages, undeclared)
 	supposed := rewrite.Binding{Lineages: lineages}
-	child.exposed = slices.ContainsFunc(facts.Keys, func(key rewrite.Key) bool { return !supposed.HoldsTenant(key) })
+	for i, k := range t.keys {
+		if !supposed.HoldsTenant(facts.Keys[i]) && child.exposure != High {
+			child.exposure = t.exposure(k)
+		}
+	}
 	return child, len(child.Paths) > 0
 }
 
@@ -112,7 +116,7 @@ func (a *auditor) checkChild(t *table, b *rewrite.Binding) {
 		return
 	}
 	f := Finding{
-		Severity: High,
+		Severity: child.exposure,
 		Kind:     UnfencedChild,
 		Table:    child.Table,
 		Problem:  "nothing fences it, and its rows have a tenant by " + strings.Join(child.Paths, " and by "),
@@ -120,15 +124,15 @@ func (a *auditor) checkChild(t *table, b *rewrite.Binding) {
 		Policy:   child.Entry,
 	}
 	if child.Guessed {
-		f.Severity = Medium
+		f.Severity = Low
+		if child.exposure == High {
+			f.Severity = Medium
+		}
 		f.Problem = "nothing fences it, and its names suggest that its rows have a tenant by " + strings.Join(child.Paths, " and by ")
 		f.Advice = "The schema does not declare that. If it is so, add:"
 	}
 	if rule.Entry != "" { // The first entry that matches wins, so one at the end of the file would do nothing.
 		f.Advice = strings.TrimSuffix(f.Advice, ":") + fmt.Sprintf(", ahead of or within the [[table]] named %s:", rule.Entry)
-	}
-	if !child.exposed {
-		f.Severity = Low
 	}
 	a.add(f)
 }

@@ -21,14 +21,17 @@ func MySQL(ctx context.Context, conn *dbconn.Conn) (*Catalog, error) {
 
 func (c *Catalog) readMySQL(r *reader) error {
 	c.mergesByAnyKey = true
+	c.schemasAreDatabases = true
 	r.rows("SET SESSION sql_select_limit = 18446744073709551615") // A server-wide limit would cut the catalog short.
 	for _, row := range r.rows(`SELECT t.table_schema, t.table_name, t.table_type, IF(e.transactions = 'NO', t.engine, NULL)
 		FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine` + inScope("t.table_schema")) {
 		c.addTable(&table{name: policy.TableName{Schema: row[0], Name: row[1]}, view: row[2] == "VIEW", nonTransactional: row[3]})
 	}
-	for _, row := range r.rows(`SELECT table_schema, table_name, column_name, is_nullable, collation_name
+	for _, row := range r.rows(`SELECT table_schema, table_name, column_name, is_nullable, collation_name, data_type, extra, column_default
 		FROM information_schema.columns` + inScope("table_schema") + " ORDER BY ordinal_position") {
 		col := column{name: row[2], nullable: row[3] == "YES"}
+		col.idType = strings.HasSuffix(row[5], "int") || row[5] == "uuid"
+		col.surrogate = strings.Contains(row[6], "auto_increment") || picksValue(row[7])
 		if strings.HasSuffix(row[4], "_ci") {
 			col.foldsCase = "collation " + row[4]
 		}
@@ -38,7 +41,7 @@ func (c *Catalog) readMySQL(r *reader) error {
 	for _, row := range r.rows(`SELECT table_schema, table_name, index_name, column_name, sub_part, non_unique
 		FROM information_schema.statistics` + inScope("table_schema") + " ORDER BY index_name, seq_in_index") {
 		if row[5] == "0" {
-			c.tableOf(row).addKeyPart(row[2], mysqlKeyPart(row[3], row[4]))
+			c.tableOf(row).addKeyPart(row[2], row[2] == "PRIMARY", mysqlKeyPart(row[3], row[4]))
 		}
 	}
 	for _, row := range r.rows(`SELECT table_schema, table_name, constraint_name, column_name,

@@ -29,16 +29,19 @@ const (
 		UNION SELECT t.oid FROM pg_type t JOIN citext ON t.typbasetype = citext.oid)
 	SELECT r.nspname, r.relname, a.attname, NOT (a.attnotnull OR t.typnotnull),
 		CASE WHEN a.atttypid IN (SELECT oid FROM citext) THEN 'type citext'
-			WHEN NOT co.collisdeterministic THEN 'collation ' || co.collname END
+			WHEN NOT co.collisdeterministic THEN 'collation ' || co.collname END,
+		coalesce(nullif(t.typbasetype, 0), t.oid) IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'uuid'::regtype),
+		a.attidentity <> '', coalesce(pg_get_expr(d.adbin, d.adrelid), t.typdefault)
 	FROM r JOIN pg_attribute a ON a.attrelid = r.oid AND a.attnum > 0 AND NOT a.attisdropped
 	JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_collation co ON co.oid = a.attcollation
+	LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
 	ORDER BY a.attrelid, a.attnum`
 
 	// INCLUDE columns make nothing unique, and a partition's copy of its parent's key is reported for the parent.
 	// Under a nondeterministic collation that is not the column's own, rows with different values collide.
 	pgKeys = pgRelations + `
 	SELECT r.nspname, r.relname, ic.relname, a.attname, pg_get_indexdef(ic.oid, part, true),
-		CASE WHEN NOT co.collisdeterministic AND co.oid <> a.attcollation THEN co.collname END
+		CASE WHEN NOT co.collisdeterministic AND co.oid <> a.attcollation THEN co.collname END, i.indisprimary
 	FROM r JOIN pg_index i ON i.indrelid = r.oid AND i.indisunique
 	JOIN pg_class ic ON ic.oid = i.indexrelid AND NOT ic.relispartition
 	CROSS JOIN generate_series(1, i.indnkeyatts) part
@@ -120,10 +123,13 @@ func (c *Catalog) readPostgres(r *reader) error {
 	}
 	for _, row := range r.rows(pgForVersion(pgColumns, version)) {
 		t := c.tableOf(row)
-		t.columns = append(t.columns, column{name: row[2], nullable: row[3] == yes, foldsCase: row[4]})
+		t.columns = append(t.columns, column{
+			name: row[2], nullable: row[3] == yes, foldsCase: row[4],
+			idType: row[5] == yes, surrogate: row[6] == yes || picksValue(row[7]),
+		})
 	}
 	for _, row := range r.rows(pgForVersion(pgKeys, version)) {
-		c.tableOf(row).addKeyPart(row[2], postgresKeyPart(row[3], row[4], row[5]))
+		c.tableOf(row).addKeyPart(row[2], row[6] == yes, postgresKeyPart(row[3], row[4], row[5]))
 	}
 	for _, row := range r.rows(pgForVersion(pgForeignKeys, version)) {
 		c.tableOf(row).addForeignKeyPart(row[2:])

@@ -1,10 +1,18 @@
 package audit
 
+import "slices"
+
 // A Report is the result of an audit.
 type Report struct {
+	// Database is the MySQL database that qualifies every name in the findings, if only one was read.
+	Database string `json:"database,omitempty"`
+
 	Tables       int       `json:"tables"`
 	TenantTables int       `json:"tenant_tables"` // those that the policy fences or observes
 	Findings     []Finding `json:"findings"`      // worst first
+
+	// Baseline is set if known findings have been left out.
+	Baseline *BaselineCounts `json:"baseline,omitempty"`
 }
 
 // A Finding is one thing to look at.
@@ -23,10 +31,13 @@ type Severity string
 
 // The severities.
 const (
-	High   Severity = "high"   // an upsert can reach another tenant's row, or the policy fences nothing
-	Medium Severity = "medium" // the fence holds less than one would think
+	High   Severity = "high"   // a key that users choose can reach another tenant's row, or the policy fences nothing
+	Medium Severity = "medium" // a surrogate key can, or the fence holds less than one would think
 	Low    Severity = "low"
 )
+
+// rank is 0 for the worst severity.
+func (s Severity) rank() int { return slices.Index([]Severity{High, Medium, Low}, s) }
 
 // A Kind is a class of findings.
 type Kind string

@@ -62,6 +62,8 @@ func sqliteTable(facts *sqlitecatalog.Table) *table {
 			continue
 		}
 		col := column{name: declared.Name, nullable: !declared.NotNull && !declared.Rowid}
+		col.idType = declared.Affinity == sqlitecatalog.Numeric
+		col.surrogate = declared.Rowid || picksValue(declared.Default)
 		if sqlitelex.SameName(declared.Collation, "NOCASE") {
 			col.foldsCase = "collation NOCASE"
 		}
@@ -76,7 +78,7 @@ func sqliteTable(facts *sqlitecatalog.Table) *table {
 			continue
 		}
 		for _, part := range unique.Parts {
-			t.addKeyPart(name, sqliteKeyPart(facts, part))
+			t.addKeyPart(name, unique.Primary, sqliteKeyPart(facts, part))
 		}
 	}
 	return t

@@ -4,12 +4,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fenceproxy/fenceproxy/internal/audit"
+	"github.com/fenceproxy/fenceproxy/internal/textfile"
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
@@ -26,9 +28,11 @@ another tenant's row, what the proxy cannot fence, and which entries of the
 policy match nothing. It reads none of the app's rows, and changes nothing.
 
 The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
+A baseline is the output of an earlier --json, whose findings then do not count.
 ` + passwordHelp + "\n\nThe kinds of finding:\n  " + strings.Join(kinds, "\n  "),
 		Example: `  fenceproxy audit --config policy.toml --dsn postgres://admin@db.internal/crm
-  fenceproxy audit --config policy.toml --dsn mysql://admin@db.internal/crm --json --ignore global-key`,
+  fenceproxy audit --config policy.toml --dsn mysql://admin@db.internal/crm --json > baseline.json
+  fenceproxy audit --config policy.toml --dsn mysql://admin@db.internal/crm --baseline baseline.json`,
 		Args: noArgs,
 	}
 	load := configFlag(cmd)
@@ -37,6 +41,8 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	ignored := cmd.Flags().StringSlice("ignore", nil, "leave out the findings of these `KINDS`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("ignore", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp)))
+	baselinePath := cmd.Flags().String("baseline", "", "leave out the findings that are in this `FILE`, from an earlier --json")
+	cobra.CheckErr(cmd.MarkFlagFilename("baseline", "json"))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		for _, kind := range *ignored {
 			if !slices.Contains(kinds, kind) {
@@ -47,6 +53,13 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
 		if err != nil {
 			return err
 		}
+		var baseline *audit.Report
+		if cmd.Flags().Changed("baseline") {
+			baseline, err = readBaseline(*baselinePath)
+			if err != nil {
+				return fmt.Errorf("--baseline: %w", err)
+			}
+		}
 		db, err := readDatabase(cmd, *dsn)
 		if err != nil {
 			return err
@@ -56,7 +69,12 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
 			return err
 		}
 		report := db.catalog.Audit(p)
-		report.Findings = slices.DeleteFunc(report.Findings, func(f audit.Finding) bool { return slices.Contains(*ignored, string(f.Kind)) })
+		isIgnored := func(f audit.Finding) bool { return slices.Contains(*ignored, string(f.Kind)) }
+		report.Findings = slices.DeleteFunc(report.Findings, isIgnored)
+		if baseline != nil {
+			baseline.Findings = slices.DeleteFunc(baseline.Findings, isIgnored)
+			report.LeaveOut(baseline)
+		}
 		if *asJSON {
 			err = printJSON(cmd.OutOrStdout(), report)
 			if err != nil {
@@ -71,6 +89,28 @@ The exit status is 0 with no finding, 1 with any, and 2 if the audit failed.
 		return nil
 	}
 	return cmd
+}
+
+func readBaseline(path string) (*audit.Report, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	var baseline audit.Report
+	err = json.Unmarshal(text, &baseline)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%s is not the output of audit --json: %w", path, err)
+	case baseline.Findings == nil:
+		return nil, fmt.Errorf("%s is not the output of audit --json: it has no list of findings", path)
+	case baseline.Baseline != nil:
+		return nil, fmt.Errorf("%s lacks the findings of an earlier baseline; write it again without --baseline", path)
+	}
+	return &baseline, nil
 }
 
 func printJSON(w io.Writer, report audit.Report) error {
@@ -97,4 +137,7 @@ func printReport(w io.Writer, report audit.Report) {
 	}
 	fmt.Fprintf(w, "Tenant tables: %d of %d. Findings: %d high, %d medium, %d low.\n",
 		report.TenantTables, report.Tables, counts[audit.High], counts[audit.Medium], counts[audit.Low])
+	if report.Baseline != nil {
+		fmt.Fprintf(w, "Of the baseline's findings, %d remain and are left out, and %d are gone.\n", report.Baseline.Known, report.Baseline.Gone)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceproxy/fenceproxy/internal/audit"
+	"github.com/fenceproxy/fenceproxy/internal/dbconn"
 	"github.com/fenceproxy/fenceproxy/internal/dialect"
 )
 
@@ -21,6 +22,7 @@ type database struct {
 	dialect *dialect.Dialect
 	address string
 	name    string // as policy.Connection has it
+	tls     dbconn.TLS
 	catalog *audit.Catalog
 }
 
@@ -37,5 +39,5 @@ func readDatabase(cmd *cobra.Command, dsn string) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &database{dialect: d, address: conn.Address, name: conn.Database, catalog: catalog}, nil
+	return &database{dialect: d, address: conn.Address, name: conn.Database, tls: conn.TLS, catalog: catalog}, nil
 }

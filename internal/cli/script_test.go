@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 func TestScripts(t *testing.T) { testscript.Run(t, params(t, nil, "testdata/*.txtar")) }
 
 // TestScriptsOnServers gives each script an empty database, with these variables:
-// PROTOCOL, UPSTREAM, DATABASE, and DSN, which has no password.
+// PROTOCOL, UPSTREAM, DATABASE, DSN, which has no password, and the files CA, CLIENT_CERT and CLIENT_KEY.
 func TestScriptsOnServers(t *testing.T) {
 	for _, flavor := range testbed.Flavors(t) {
 		t.Run(string(flavor), func(t *testing.T) {
@@ -73,6 +73,9 @@ func params(t *testing.T, server *testbed.Server, patterns ...string) testscript
 			env.Setenv("PROTOCOL", string(protocol))
 			env.Setenv("UPSTREAM", server.Addr)
 			env.Setenv("DATABASE", database)
+			env.Setenv("CA", server.Certs.CA)
+			env.Setenv("CLIENT_CERT", server.Certs.ClientCert)
+			env.Setenv("CLIENT_KEY", server.Certs.ClientKey)
 			env.Setenv("DSN", fmt.Sprintf("%s://%s@%s/%s", protocol, testbed.User, server.Addr, database))
 			env.Setenv(map[policy.Protocol]string{policy.Postgres: "PGPASSWORD", policy.MySQL: "MYSQL_PWD"}[protocol], testbed.Password)
 			return server.Exec("", "CREATE DATABASE "+database)

@@ -20,6 +20,7 @@ type Conn struct {
 	User    string
 	// Database is as policy.Connection has it.
 	Database string
+	TLS      TLS
 }
 
 // A Session is the part of a Conn that each dialect's driver provides.

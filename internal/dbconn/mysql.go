@@ -27,7 +27,12 @@ func MySQL(ctx context.Context, u URL) (*Conn, error) {
 	if err != nil {
 		return nil, errors.Join(connectError(config.Addr, err), pool.Close())
 	}
-	return &Conn{Session: mysqlSession{pool, conn}, Address: config.Addr, User: config.User}, nil
+	session := mysqlSession{pool, conn}
+	tls, err := mysqlTLS(ctx, config, session)
+	if err != nil {
+		return nil, errors.Join(connectError(config.Addr, err), session.Close())
+	}
+	return &Conn{Session: session, Address: config.Addr, User: config.User, TLS: tls}, nil
 }
 
 func mysqlConfig(u URL) (*mysql.Config, error) {

@@ -28,7 +28,10 @@ func Postgres(ctx context.Context, u URL) (*Conn, error) {
 	if err != nil {
 		return nil, connectError(address, err)
 	}
-	return &Conn{Session: postgresSession{conn}, Address: address, User: config.User, Database: cmp.Or(config.Database, config.User)}, nil
+	return &Conn{
+		Session: postgresSession{conn}, Address: address, User: config.User, Database: cmp.Or(config.Database, config.User),
+		TLS: postgresTLS(u, &config.Config, conn),
+	}, nil
 }
 
 type postgresSession struct{ conn *pgconn.PgConn }
