@@ -45,6 +45,20 @@ func Load(path string, check ConditionCheck) (*Policy, error) {
 // problem, which starts with name and the line number. Each visible condition must
 // pass check, unless that is nil, for at least one protocol that has a listener.
 func Parse(name string, text []byte, check ConditionCheck) (*Policy, error) {
+	return (&reader{policy: defaults(), check: check}).parse(name, text)
+}
+
+// LoadEmbedded reads a policy file for a fence inside the app's own process. It
+// needs no [[listener]], and each visible condition must pass check as SQLite's.
+func LoadEmbedded(path string, check ConditionCheck) (*Policy, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the policy: %w", err)
+	}
+	return (&reader{policy: defaults(), check: check, embedded: true}).parse(path, text)
+}
+
+func (r *reader) parse(name string, text []byte) (*Policy, error) {
 	src, err := newSource(name, text)
 	if err != nil {
 		return nil, err
@@ -53,7 +67,6 @@ func Parse(name string, text []byte, check ConditionCheck) (*Policy, error) {
 	if _, err := toml.NewDecoder(bytes.NewReader(src.text)).Decode(&document); err != nil {
 		return nil, src.syntaxError(err)
 	}
-	r := &reader{policy: defaults(), check: check}
 	r.read(document)
 	if len(r.problems) == 0 { // A value that could not be read would make validation find problems that are not there.
 		r.validate()
@@ -85,6 +98,7 @@ type problem struct {
 type reader struct {
 	policy   *Policy
 	check    ConditionCheck
+	embedded bool // the policy is for SQLite in the app's own process, whatever listeners it has
 	problems []problem
 	warnings []problem
 }

@@ -36,6 +36,9 @@ const (
 	LibSQL   Protocol = "libsql"
 )
 
+// SQLite stands for a database that package sqlitefence fences in the app's own process. No listener speaks it.
+const SQLite Protocol = "sqlite"
+
 // A Listener is one address that clients connect to, and the server behind it.
 // An address is host:port, or the absolute path of a Unix socket. For LibSQL,
 // Upstream is a URL that has only a scheme and a host.

@@ -10,7 +10,7 @@ import (
 // validate settles the defaults that depend on other keys, and finds the
 // problems that no single value shows.
 func (r *reader) validate() {
-	if len(r.policy.Listeners) == 0 {
+	if len(r.policy.Listeners) == 0 && !r.embedded {
 		r.fail(place{}, "there is no [[listener]]; add one with protocol, listen and upstream")
 	}
 	for i := range r.policy.Listeners {
@@ -168,8 +168,12 @@ func (r *reader) validateCondition(at place, sql string) {
 	if sql == "" || r.check == nil {
 		return
 	}
+	listeners := r.policy.Listeners
+	if r.embedded {
+		listeners = []Listener{{Protocol: SQLite}}
+	}
 	var faults []string
-	for _, l := range r.policy.Listeners {
+	for _, l := range listeners {
 		if l.Protocol == "" {
 			continue
 		}
