@@ -32,7 +32,7 @@ func (p *planner) planInsert() {
 		return
 	case p.table.Type == sqlitecatalog.Virtual && in.replaced != nil && len(in.replaced.Checks) > 0:
 		p.cannotSpell("the keys of the virtual table " + p.tableName() + " cannot be seen")
-	case len(p.clauses) > 0 && sqlitelex.SameName(p.rowName, excluded):
+	case (len(p.clauses) > 0 || p.resolution == sqlitecatalog.Ignore) && sqlitelex.SameName(p.rowName, excluded):
 		p.cannotSpell("it calls its table excluded, which hides the sent row from the guard")
 	case in.replacesOwnParents():
 		p.cannotSpell("it replaces several rows of " + p.tableName() + ", which may be one another's parents")

@@ -63,18 +63,18 @@ func (p *planner) run() error {
 }
 
 // statedKind is the kind of write that the text alone shows.
-func (p *planner) statedKind() rewrite.Kind {
-	merges := slices.ContainsFunc(p.clauses, func(c clause) bool { return c.nothing == 0 })
+func (w *write) statedKind() rewrite.Kind {
+	merges := slices.ContainsFunc(w.clauses, func(c clause) bool { return c.nothing == 0 })
 	switch {
-	case merges, p.unreadable && p.kind == rewrite.Insert && p.Holds(p.All(), "conflict"):
+	case merges, w.unreadable && w.kind == rewrite.Insert && w.Holds(w.All(), "conflict"):
 		return rewrite.Merge
-	case p.kind != rewrite.Insert:
-		return p.kind
-	case p.resolution == sqlitecatalog.Replace:
+	case w.kind != rewrite.Insert:
+		return w.kind
+	case w.resolution == sqlitecatalog.Replace:
 		return rewrite.Replace
-	case len(p.clauses) > 0:
+	case len(w.clauses) > 0:
 		return rewrite.Skip
-	case p.resolution == sqlitecatalog.Ignore:
+	case w.resolution == sqlitecatalog.Ignore:
 		return rewrite.Ignore
 	}
 	return rewrite.Insert

@@ -83,6 +83,11 @@ func (s *Session) Plan(statement Statement, request Request) (*Plan, error) {
 	return plan, p.run()
 }
 
+// Unplanned is the plan for a Write whose facts cannot be had, where rewrite.MayEnforce lets it run as it is.
+func (s Statement) Unplanned() *Plan {
+	return &Plan{SQL: s.Text, Outcome: rewrite.Outcome{Kind: readWrite(s.Text).statedKind(), Action: rewrite.Unverified, Observing: true}}
+}
+
 // Holds reports whether a plan can be used again for the same statement and caller, with no question to the server.
 func (s *Session) Holds(plan *Plan, p *policy.Policy) bool {
 	now := time.Now()

@@ -52,11 +52,18 @@ func (p *Plan) OriginalOffset(offset int) int {
 	return offset - grown
 }
 
-// MayBeStale reports whether a server error is one with which SQLite declines to compile a statement that was spelt
-// for an older schema. Nothing has run then.
-func (p *Plan) MayBeStale(message string) bool {
-	phrases := []string{"no such ", "has no column named", " values for ", " values were supplied", "generated column", "UPSERT"}
-	return p.Changed() && slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
+// MayBeStale reports whether a server error may be due to a plan that was spelt for an older schema. Nothing has run then.
+func (p *Plan) MayBeStale(message string) bool { return p.Changed() && IsCompileError(message) }
+
+// IsCompileError reports whether a server error is one of those with which SQLite declines to compile a statement, and whose cause a splice can change.
+func IsCompileError(message string) bool {
+	phrases := []string{
+		"no such table", "no such column", "no such collation", "has no column named", " values for ", " values were supplied",
+		"into generated column", "UPDATE generated column", "UPSERT", "syntax error", "incomplete input",
+	}
+	// A constraint's name is the app's own, and may hold any of them.
+	return !strings.Contains(message, "constraint failed") &&
+		slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
 }
 
 // before and after place text against a token itself, so that no comment can swallow it.

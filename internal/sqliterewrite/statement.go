@@ -157,6 +157,16 @@ func (s Statement) Claim(sources tenant.Sources, claim tenant.Claim) tenant.Clai
 // It is empty if the statement cannot be read that far.
 func (s Statement) Table() policy.TableName { return readWrite(s.Text).table }
 
+// Lock returns a statement that takes the lock which a Write would take, and changes nothing but what changes() returns.
+func (s Statement) Lock() string {
+	table := s.Table()
+	name := sqlitelex.QuoteName(table.Name)
+	if table.Schema != "" {
+		name = sqlitelex.QuoteName(table.Schema) + "." + name
+	}
+	return "DELETE FROM " + name + " WHERE 0"
+}
+
 // Redacted returns the start of the statement for the log, with no values or comments.
 func (s Statement) Redacted() string {
 	const enough = 4096
