@@ -46,7 +46,7 @@ type conn struct {
 	statements registry
 	portals    map[string]portal
 	bindBytes  int // what the portals keep of their Bind messages
-	transaction
+	block      blockState
 
 	// script is the Query in hand. It lives here so that relaying one allocates nothing.
 	script script

@@ -5,11 +5,6 @@ import (
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
-// A transaction is what the proxy knows of the session's transaction beyond the server's latest status.
-type transaction struct {
-	block blockState
-}
-
 // inBlock reports whether the next statement runs in a transaction block. The relay must be settled.
 func (c *conn) inBlock() bool { return c.block.inside(c.relay.Status()) }
 
@@ -29,7 +24,7 @@ func (c *conn) endBatch() {
 
 func (c *conn) atRest() {
 	c.facts.rest()
-	c.transaction = transaction{}
+	c.block = asReported
 	if len(c.portals) > 0 {
 		clear(c.portals)
 		c.bindBytes = 0

@@ -213,5 +213,8 @@ func (c *skipCheck) policyColumns() []*Column {
 // qualifiedName spells the table's name so that no WITH query or built-in type can take its place.
 func (c *skipCheck) qualifiedName() string {
 	name := c.gate.Names[len(c.gate.Names)-1]
+	if name.Schema == "" {
+		return pglex.QuoteName(name.Name)
+	}
 	return pglex.QuoteName(name.Schema) + "." + pglex.QuoteName(name.Name)
 }
