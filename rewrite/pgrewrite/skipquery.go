@@ -84,11 +84,13 @@ func (c *skipCheck) sentTable(text string) string {
 
 // asStored spells text as the column would store it.
 func (c *skipCheck) asStored(text string, column *Column) string {
+	if slices.Contains(c.onlyCompared, column) && len(c.generated) == 0 {
+		// keysStand does not show whether this column has been widened.
+		return fromText(text, c.gate.typeOf(Field{Column: column}), "")
+	}
 	value := fromText(text, column.sentType(), "")
 	_, length, limited := strings.Cut(strings.TrimSuffix(column.Exact, ")"), "(")
-	// Only for a key's column does keysStand show that the length still holds.
-	inKey := slices.ContainsFunc(c.keys, func(k *Key) bool { return k.has(column) })
-	if !column.isString() || !limited || !inKey {
+	if !column.isString() || !limited || !slices.ContainsFunc(c.keys, func(k *Key) bool { return k.has(column) }) {
 		return value
 	}
 	// These functions pad, trim and fail as an assignment does. They take the length plus that of its header.

@@ -19,6 +19,8 @@ type skipCheck struct {
 	keys  []*Key
 	// columns lists the sent columns that the check reads, and generated those that it computes from them.
 	columns, generated []*Column
+	// onlyCompared lists the tenant columns that no key or policy reads.
+	onlyCompared []*Column
 	// complete is set if keys holds every key on which a sent row can be expected to collide.
 	complete bool
 }
@@ -176,12 +178,15 @@ func (c *skipCheck) pickColumns() {
 	for _, k := range c.keys {
 		wanted = append(wanted, g.columnsOf(k, g.mode)...)
 	}
-	for _, f := range g.tenants {
-		wanted = append(wanted, f.Column)
-	}
 	if c.findsHidden() {
 		wanted = append(wanted, c.policyColumns()...)
 	}
+	for _, f := range g.tenants {
+		if !slices.Contains(wanted, f.Column) {
+			c.onlyCompared = append(c.onlyCompared, f.Column)
+		}
+	}
+	wanted = append(wanted, c.onlyCompared...)
 	for _, column := range g.Columns {
 		if column.Generated && slices.Contains(wanted, column) {
 			c.generated, wanted = append(c.generated, column), append(wanted, c.inputs(column)...)
