@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -142,6 +143,32 @@ func TestFactsAreShared(t *testing.T) {
 		}
 		b.expect(b.connect("&multiStatements=true"), 0, "DO ';'; ALTER TABLE items COMMENT 'new'")
 		costs("an upsert after another connection's DDL", first, 3, 1)
+	})
+}
+
+func TestAPoolRenewsItsFactsOnce(t *testing.T) {
+	const ttl = 200 * time.Millisecond
+	eachServer(t, func(t *testing.T, server *testbed.Server) {
+		b, s := switchedBed(t, server, fmt.Sprintf("[limits]\ncatalog_ttl = '%v'", ttl))
+		b.admin("CREATE PROCEDURE idle() DO 1")
+		var pool []*sql.Conn
+		for range 30 {
+			pool = append(pool, b.connect(""))
+		}
+		start := time.Now()
+		_, lookups := s.count(func() {
+			for time.Since(start) < 2*ttl {
+				for _, conn := range pool {
+					b.expect(conn, 0, "CALL idle()")
+					b.expect(conn, 0, merge)
+				}
+			}
+		})
+		// Facts are renewed a little before they expire, and so less often than twice in their time.
+		most := 1 + int(2*time.Since(start)/ttl)
+		if lookups < 1 || lookups > most {
+			t.Errorf("the pool looked the table up %d times, want 1 to %d", lookups, most)
+		}
 	})
 }
 
