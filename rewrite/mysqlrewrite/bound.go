@@ -67,7 +67,8 @@ func (p *Plan) decideChange() {
 
 // describeChange tells the decision what the statement does to one table, and returns the value of each assignment.
 func (s *Statement) describeChange(ref mysqllex.TableRef, target *Target) (write rewrite.Write, values []*mysqllex.Expr) {
-	write.Kind = s.change.kind()
+	write = rewrite.Write{Kind: s.change.kind(), Assigned: make([]rewrite.Assignment, 0, len(s.change.sets))}
+	values = make([]*mysqllex.Expr, 0, len(s.change.sets))
 	find := func(name mysqllex.Path) *targetColumn {
 		if name.Qualifier().IsName() && !s.goesBy(ref, name.Qualifier()) {
 			return nil
