@@ -57,7 +57,8 @@ func (s *conn) serve() error {
 	for {
 		err := s.idle()
 		if err == nil {
-			if err = s.command(); wire.Blames(err, wire.Server) {
+			err = s.command()
+			if wire.Blames(err, wire.Server) {
 				s.relay.Fail(&mysqlwire.Error{Code: mysqlwire.CodeReadError, State: "08S01", Message: "fenceproxy: lost the connection to the server"})
 			}
 		}
@@ -75,7 +76,8 @@ func (s *conn) idle() error {
 	link := s.client.Link
 	for {
 		if link.Draining() {
-			if err := s.leaveIfBetweenTransactions(); err != nil {
+			err := s.leaveIfBetweenTransactions()
+			if err != nil {
 				return err
 			}
 		}
@@ -85,7 +87,8 @@ func (s *conn) idle() error {
 		if link.Server.Readable() {
 			return s.relay.LastWords()
 		}
-		if err := link.Park(); err != nil {
+		err := link.Park()
+		if err != nil {
 			return err
 		}
 	}
@@ -102,7 +105,8 @@ func (s *conn) leaveIfBetweenTransactions() error {
 
 func (s *conn) command() error {
 	command, own, err := s.relay.Next(s.client.Policy().Limits.StatementSize)
-	if current := s.client.Policy(); current != s.policy {
+	current := s.client.Policy()
+	if current != s.policy {
 		s.adopt(current)
 	}
 	if errors.Is(err, mysqlwire.ErrTooLong) {
@@ -188,7 +192,8 @@ func (s *conn) overLimit(code uint16, format string, limit int) *mysqlwire.Error
 }
 
 // heavyText is the size from which a statement's text is worked on away from the event loop.
-const heavyText = 256 << 10
+// The densest statements take about a millisecond for each 10 KiB.
+const heavyText = 64 << 10
 
 // prescan says what a message may do. The search for words is enough for most. Where it finds some that
 // would make the session or all sessions drop what they know, the lexer says whether they are verbs or prose.

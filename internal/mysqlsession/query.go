@@ -34,7 +34,8 @@ func borrow(command []byte, own bool) (*workspace, []byte) {
 
 // release lets a workspace that has held a large command go to the collector.
 func (w *workspace) release(command []byte) {
-	if w.job.conn = nil; len(command) <= wire.Window {
+	w.job.conn = nil
+	if len(command) <= wire.Window {
 		workspaces.Put(w)
 	}
 }
@@ -45,7 +46,8 @@ func (s *conn) query(command []byte, own bool) error {
 		s.relay.Fail(malformed)
 		return nil
 	}
-	if hints := s.prescan(sql, s.updates); hints&mysqlrewrite.MayUpsert == 0 {
+	hints := s.prescan(sql, s.updates)
+	if hints&mysqlrewrite.MayUpsert == 0 {
 		_, err := s.pass(head, sql, hints)
 		return err
 	}
@@ -88,7 +90,8 @@ func (s *conn) script(w *workspace, sql []byte) error {
 			rest = nil
 		}
 		s.relay.More = len(rest) > 0
-		if failed, err := s.statement(j, w.text.head); failed || err != nil || len(rest) == 0 {
+		failed, err := s.statement(j, w.text.head)
+		if failed || err != nil || len(rest) == 0 {
 			return s.answerError(err)
 		}
 		sql = rest
@@ -159,7 +162,8 @@ func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
 	case mysqlrewrite.Execute:
 		return s.executeNamed(statement, head)
 	case mysqlrewrite.Deallocate:
-		if failed, err = s.pass(head, statement.Text, 0); !failed {
+		failed, err = s.pass(head, statement.Text, 0)
+		if !failed {
 			s.dropNamed(statement.Name())
 		}
 		return failed, err
@@ -169,16 +173,19 @@ func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
 		}
 	default:
 	}
-	if err := j.makePlan(); err != nil {
+	err = j.makePlan()
+	if err != nil {
 		return true, err
 	}
 	if !j.statement.Compound || !s.relay.MultiStatements {
 		return j.perform()
 	}
-	if err := s.setMultiStatements(mysqlwire.MultiStatementsOff); err != nil {
+	err = s.setMultiStatements(mysqlwire.MultiStatementsOff)
+	if err != nil {
 		return true, err
 	}
-	if failed, err = j.perform(); ignoreServerError(err) == nil {
+	failed, err = j.perform()
+	if ignoreServerError(err) == nil {
 		if broken := mustSucceed(insist(func() error { return s.setMultiStatements(mysqlwire.MultiStatementsOn) })); broken != nil {
 			return true, broken
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -79,4 +80,21 @@ func ScreenResult(value string) (reason rewrite.Reason, outOfReach, unmatched bo
 		unmatched = unmatched || value[i] != '0'
 	}
 	return reason, false, unmatched || value == ""
+}
+
+// AppendKey appends bytes that stand for Name and its character set.
+//
+// Deprecated: Name and Settings.Charset give the two parts.
+func (r Reference) AppendKey(dst []byte) []byte {
+	return append(append(r.statement.tableKey(dst, r.path), 0), r.statement.settings.client...)
+}
+
+// tableKey appends bytes that tell the table's name from all others.
+func (s *Statement) tableKey(dst []byte, p mysqllex.Path) []byte {
+	if p.Qualifier().IsName() {
+		dst = append(dst, mysqllex.Unquote(s.code, p.Qualifier())...)
+	} else {
+		dst = append(dst, s.settings.Database...)
+	}
+	return append(append(dst, 0), mysqllex.Unquote(s.code, p.Name())...)
 }

@@ -67,12 +67,14 @@ func (w *writer) judgeRow() {
 		w.q.Noise.assignments++
 	}
 	w.withinReach()
-	if w.put(","); w.guard == guardReplace {
+	w.put(",")
+	if w.guard == guardReplace {
 		w.raise(ownSuffix, w.noteOwnRow)
 	} else {
 		w.put("1")
 	}
-	switch w.put(","); w.guard {
+	w.put(",")
+	switch w.guard {
 	case guardRaise:
 		w.put("~0+")
 		w.q.Text = appendNumeral(w.q.Text, w.mark)

@@ -79,11 +79,6 @@ type Reference struct {
 // Name returns the table's name, in the statement's database if it gives none.
 func (r Reference) Name() policy.TableName { return r.statement.tableName(r.path) }
 
-// AppendKey appends bytes that stand for Name and its character set.
-func (r Reference) AppendKey(dst []byte) []byte {
-	return append(append(r.statement.tableKey(dst, r.path), 0), r.statement.settings.client...)
-}
-
 // Settings returns the settings that the statement was read under.
 func (r Reference) Settings() *Settings { return r.statement.settings }
 

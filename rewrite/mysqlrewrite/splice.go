@@ -17,7 +17,8 @@ func (p *Plan) First(q *Query) {
 		w.change()
 		return
 	case Inline:
-		if w.guard = guardRaise; p.FirstCaptures() {
+		w.guard = guardRaise
+		if p.FirstCaptures() {
 			w.guard = guardCapture
 		}
 	case Verify:
@@ -57,7 +58,8 @@ func (p *Plan) CanCapture() bool { return !p.Target.table.View || p.s.settings.d
 // Capturing spells the statement with a guard that fails, and leaves what Verdict and Replay need if it can.
 func (p *Plan) Capturing(q *Query) {
 	w := p.writeTo(q)
-	if w.guard = guardRaise; p.CanCapture() {
+	w.guard = guardRaise
+	if p.CanCapture() {
 		w.guard = guardCapture
 	}
 	w.insert()
@@ -153,7 +155,8 @@ func (w *writer) rows() {
 
 func (w *writer) editRow(r *row) {
 	for i := range r.values {
-		switch value := &r.values[i]; {
+		value := &r.values[i]
+		switch {
 		case i == w.tenantAt && w.stamps && value.Kind == mysqllex.ExprDefault:
 			w.drop(value.Span)
 			w.put(" ")
@@ -174,7 +177,8 @@ func (w *writer) editRow(r *row) {
 	n := len(r.values)
 	add := func(c *targetColumn) {
 		w.comma(n)
-		if n++; w.s.insert.from == fromSet {
+		n++
+		if w.s.insert.from == fromSet {
 			w.put(c.quoted, "=")
 		}
 	}
@@ -218,7 +222,8 @@ func (w *writer) sourceQuery() {
 func (w *writer) rowAlias() {
 	in := &w.s.insert
 	// The stamp gets a name of its own, or the app's word for the stored tenant would become ambiguous.
-	switch n := len(in.aliasColumns); {
+	n := len(in.aliasColumns)
+	switch {
 	case !in.alias.IsName() || !w.addsTenant():
 	case n > 0:
 		w.copyTo(in.aliasColumns[n-1].End)
@@ -239,7 +244,8 @@ func (w *writer) rowAlias() {
 func (w *writer) merges() {
 	in := &w.s.insert
 	folds := w.guard != guardNone && w.foldsGuard()
-	if w.copyTo(in.mergeAt); w.guard != guardNone && !folds {
+	w.copyTo(in.mergeAt)
+	if w.guard != guardNone && !folds {
 		w.put(" ")
 		w.guardAssignment()
 		w.put(",")
@@ -248,7 +254,8 @@ func (w *writer) merges() {
 		return
 	}
 	for i, c := range w.merged {
-		switch value := &in.merges[i].Value; {
+		value := &in.merges[i].Value
+		switch {
 		case folds && i == 0:
 			w.copyTo(value.Start)
 			w.put("IF(")

@@ -237,16 +237,6 @@ func (s *Statement) addClaim(claim tenant.Claim, sources tenant.Sources) tenant.
 	return claim
 }
 
-// tableKey appends bytes that tell the table's name from all others.
-func (s *Statement) tableKey(dst []byte, p mysqllex.Path) []byte {
-	if p.Qualifier().IsName() {
-		dst = append(dst, mysqllex.Unquote(s.code, p.Qualifier())...)
-	} else {
-		dst = append(dst, s.settings.Database...)
-	}
-	return append(append(dst, 0), mysqllex.Unquote(s.code, p.Name())...)
-}
-
 func (s *Statement) tableName(p mysqllex.Path) policy.TableName {
 	return mysqllex.TableName(s.code, p, s.settings.Database)
 }
