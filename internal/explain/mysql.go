@@ -82,7 +82,7 @@ func (e *mysql) explain() error {
 	default:
 	}
 	var plan mysqlrewrite.Plan
-	if err := plan.Make(e.st, &mysqlrewrite.Scope{Policy: e.Policy, Role: e.Policy.Role(e.Login), Catalog: e, Mark: mark}); err != nil {
+	if err := plan.Make(e.st, &mysqlrewrite.Scope{Policy: e.Policy, Role: e.Policy.Role(e.Login), Catalog: e, Mark: mark, Arms: true}); err != nil {
 		return err
 	}
 	var q mysqlrewrite.Query

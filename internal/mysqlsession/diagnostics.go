@@ -63,7 +63,7 @@ func (s *conn) lexing() *mysqlrewrite.Settings {
 }
 
 // recall runs a text that holds no upsert, when the proxy has spoken since the client's last statement.
-func (s *conn) recall(head, sql []byte) (mysqlwire.Outcome, error) {
+func (s *conn) recall(forward forwarder, head, sql []byte) (mysqlwire.Outcome, error) {
 	inquiry, offset, limit := mysqlrewrite.Inquire(sql, s.lexing())
 	if inquiry != mysqlrewrite.NoInquiry && s.saved.valid {
 		return mysqlwire.Outcome{}, s.listConditions(head, inquiry, offset, limit)
@@ -77,7 +77,7 @@ func (s *conn) recall(head, sql []byte) (mysqlwire.Outcome, error) {
 	}
 	sql = s.withCounts(sql, s.lexing())
 	s.saved, s.interposed = savedDiagnostics{}, false
-	return s.forward(head, sql, mysqlwire.Results)
+	return forward(s, head, sql)
 }
 
 // withCounts returns a text that reads the counts which the client was told last, wherever it would read the server's.

@@ -59,16 +59,57 @@ func (s *conn) query(command []byte, own bool) error {
 	return err
 }
 
+
 // pass runs a text that holds no upsert.
 func (s *conn) pass(head, sql []byte, hints mysqlrewrite.Hints) (failed bool, err error) {
+	return s.passWith((*conn).forwardText, head, sql, hints)
+}
+
+// A forwarder sends a text, and streams the reply to the client.
+type forwarder func(s *conn, head, sql []byte) (mysqlwire.Outcome, error)
+
+func (s *conn) passWith(forward forwarder, head, sql []byte, hints mysqlrewrite.Hints) (failed bool, err error) {
 	var outcome mysqlwire.Outcome
 	if s.interposed {
-		outcome, err = s.recall(head, sql)
+		outcome, err = s.recall(forward, head, sql)
 	} else {
-		outcome, err = s.forward(head, sql, mysqlwire.Results)
+		outcome, err = forward(s, head, sql)
 	}
 	s.apply(hints)
 	return outcome.Failed, err
+}
+
+func (s *conn) forwardText(head, sql []byte) (mysqlwire.Outcome, error) {
+	return s.forward(head, sql, mysqlwire.Results)
+}
+
+// forwardUnlessFailed returns a reply that is just an error, and does not pass it on.
+func (s *conn) forwardUnlessFailed(head, sql []byte) (mysqlwire.Outcome, error) {
+	s.relay.Send(head, sql)
+	fails, err := s.relay.ReplyFails()
+	if err != nil {
+		return mysqlwire.Outcome{}, err
+	}
+	if !fails {
+		return s.relay.Forward(mysqlwire.Results)
+	}
+	_, err = s.expect(mysqlwire.Results).wait()
+	return mysqlwire.Outcome{Failed: true}, err
+}
+
+// passPiece runs one statement of a message that has been cut, if it holds no upsert.
+// A syntax error quotes the text that comes after the fault, so the server words it again for the whole rest.
+func (s *conn) passPiece(j *job, head []byte) (failed bool, err error) {
+	text := j.statement.Text
+	hints := s.prescan(text, false)
+	if len(j.statement.Rest) == 0 {
+		return s.pass(head, text, hints)
+	}
+	failed, err = s.passWith((*conn).forwardUnlessFailed, head, text, hints)
+	if hasCode(err, mysqlwire.CodeParseError) {
+		return true, j.asOriginal(s.lastError)
+	}
+	return failed, err
 }
 
 // script runs the statements of a message one by one, since each may change what the next
@@ -111,30 +152,6 @@ func (s *conn) withoutSettings(head, sql []byte, failure error) error {
 	return err
 }
 
-// passPiece runs a statement that holds no upsert, and that others follow in its message.
-// A syntax error quotes the text that comes after the fault, so the server words it again for the whole rest.
-func (s *conn) passPiece(j *job, head []byte) (failed bool, err error) {
-	text := j.statement.Text
-	hints := s.prescan(text, false)
-	if len(j.statement.Rest) == 0 || s.interposed {
-		return s.pass(head, text, hints)
-	}
-	defer s.apply(hints)
-	s.relay.Send(head, text)
-	failed, err = s.relay.ReplyFails()
-	if err != nil {
-		return true, err
-	}
-	if !failed {
-		outcome, err := s.relay.Forward(mysqlwire.Results)
-		return outcome.Failed, err
-	}
-	_, err = s.expect(mysqlwire.Results).wait()
-	if hasCode(err, mysqlwire.CodeParseError) {
-		return true, j.asOriginal(s.lastError)
-	}
-	return true, err
-}
 
 // scriptError is for several statements where only one may stand. The server words the error, and runs nothing.
 func (s *conn) scriptError(sql []byte) error {
@@ -186,7 +203,8 @@ func (s *conn) statement(j *job, head []byte) (failed bool, err error) {
 	}
 	failed, err = j.perform()
 	if ignoreServerError(err) == nil {
-		if broken := mustSucceed(insist(func() error { return s.setMultiStatements(mysqlwire.MultiStatementsOn) })); broken != nil {
+		broken := mustSucceed(insist(func() error { return s.setMultiStatements(mysqlwire.MultiStatementsOn) }))
+		if broken != nil {
 			return true, broken
 		}
 	}
