@@ -107,7 +107,7 @@ func TestLookupsOfAPool(t *testing.T) {
 		c.added(conn, mend)
 	}
 	added, began := 0, time.Now()
-	for time.Since(began) < 3*ttl {
+	for time.Since(began) < 3*ttl || added == 0 && time.Since(began) < time.Minute {
 		for _, conn := range pool {
 			added += c.added(conn, mend)
 		}

@@ -240,7 +240,8 @@ func (b *block) mayRedirect(name policy.TableName, t *Target, p *policy.Policy) 
 	case !defined:
 		return t.Table == nil && b.executes
 	case t.binding.Fenced():
-		return false // its guard holds on whatever the name means, or fails
+		// The guard holds on whatever table the name comes to mean, or else the statement fails.
+		return false
 	}
 	return slices.ContainsFunc(words, func(word string) bool {
 		return slices.Contains([]string{"view", "rename", "like", "inherits", "partition", "select"}, word) || rewrite.MayBeTenant(p, word)

@@ -97,7 +97,8 @@ func ending(st *pglex.Statement) Effect {
 func setting(st *pglex.Statement) Effect {
 	for i := 1; i <= 3 && !st.Is(i, "to") && st.Symbol(i) != '=' && !st.Is(0, "lock"); i++ {
 		if st.Symbol(i+1) == '.' {
-			break // an app's own setting
+			// A name with a dot is an app's own setting.
+			break
 		}
 		if st.Kind(i) == pglex.Quoted || st.IsAny(i, "search_path", "schema", "role", "authorization",
 			"session_authorization", "row_security", "client_encoding", "names", "standard_conforming_strings",
@@ -108,7 +109,8 @@ func setting(st *pglex.Statement) Effect {
 	return Sets
 }
 
-// changesResolution clears set_config where it names an app's own setting, which has a dot.
+// changesResolution reports whether a statement's set_config, or its update of pg_settings, may change the
+// role or the search path. A setting whose name has a dot is an app's own, and changes neither.
 func changesResolution(st *pglex.Statement) bool {
 	for i := range st.Tokens {
 		if st.Kind(i) != pglex.Word {

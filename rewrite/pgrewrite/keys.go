@@ -161,7 +161,8 @@ func (t *Table) collision(k *Key, stored func(sql string) (string, bool), sent s
 		}
 		c := part.Column
 		if c != nil && c.Base != c.Declared {
-			own, values[i] = cast(own, c.Base), cast(values[i], c.Base) // a domain over an enum has no operator
+			// A domain over an enum has no equality operator of its own.
+			own, values[i] = cast(own, c.Base), cast(values[i], c.Base)
 		}
 		test := own + " OPERATOR(" + part.Equals + ".=) " + values[i]
 		if part.Collation != "" {

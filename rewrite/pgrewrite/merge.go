@@ -8,8 +8,8 @@ import (
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
-// merge spells the decision about a MERGE that has an INSERT arm. A first arm of ours meets every
-// matched row before the app's arms can.
+// merge spells the decision about a MERGE that has an INSERT arm. The guard goes into a new first
+// arm, which meets every matched row before the app's arms can.
 func (b *builder) merge(w *write, g *gate) *rewrite.Rejection {
 	decided := &g.plan
 	first := 0

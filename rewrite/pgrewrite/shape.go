@@ -49,7 +49,7 @@ func (r *Rewriter) Read(st *pglex.Statement, limits *policy.Limits, updates bool
 		key[1] = 1
 	}
 	key = st.AppendSkeleton(key)
-	// A skeleton does not show what is in a string or in a list of rows.
+	// A skeleton does not show what is in a string or in a list of rows, so a shape that depends on those is not shared.
 	shared := !st.Is(0, "do") && !st.IsRoutine() && !st.Broken && !st.Truncated && st.Depth <= limits.ExpressionDepth
 	if shared {
 		shape, found := r.shapes.Get(key, limits.CacheSize)

@@ -112,10 +112,11 @@ func (t *Table) fieldFor(c *Column) (Field, bool) {
 }
 
 func (t *Table) firstField(match func(Field) bool) (Field, bool) {
-	if i := slices.IndexFunc(t.Fields, match); i >= 0 {
-		return t.Fields[i], true
+	i := slices.IndexFunc(t.Fields, match)
+	if i < 0 {
+		return Field{}, false
 	}
-	return Field{}, false
+	return t.Fields[i], true
 }
 
 // of spells the field as a column of the row with that name.
