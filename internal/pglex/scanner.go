@@ -151,9 +151,21 @@ func (s *Statement) scan(text []byte, from int, mode Mode, split bool) {
 		}
 		s.Truncated = len(s.Tokens) == MaxTokens
 		if !s.Truncated {
+			s.makeRoom(len(text) - l.Pos)
 			s.Tokens = append(s.Tokens, t)
 		}
 		before, last = last, t
+	}
+}
+
+// makeRoom grows a long list of tokens in few steps. append would grow it by a
+// quarter at a time, and leave several times its size as garbage. unread bounds the tokens to come.
+func (s *Statement) makeRoom(unread int) {
+	n := len(s.Tokens)
+	if n == cap(s.Tokens) && n >= 4096 {
+		grown := make([]Token, n, min(8*n, n+1+unread, MaxTokens))
+		copy(grown, s.Tokens)
+		s.Tokens = grown
 	}
 }
 

@@ -32,6 +32,7 @@ func readWrite(st *pglex.Statement, i int, kind verb) (*write, error) {
 	if !r.failed && r.parseOutline(w) == nil {
 		return w, nil
 	}
+	w.tooLong = r.full
 	return unknownWrite(st, w)
 }
 
@@ -40,7 +41,7 @@ func unknownWrite(st *pglex.Statement, partial *write) (*write, error) {
 	r := &reader{st: st, at: partial.name.from, end: partial.name.to}
 	r.emit("DELETE FROM")
 	r.dottedName()
-	w := &write{verb: deleteVerb, whole: partial.whole, name: partial.name, unknown: true}
+	w := &write{verb: deleteVerb, whole: partial.whole, name: partial.name, unknown: true, tooLong: partial.tooLong}
 	if r.failed || r.parseOutline(w) != nil {
 		return nil, errUnknownForm
 	}

@@ -90,8 +90,8 @@ func TestLongAssignmentList(t *testing.T) {
 	runtime.ReadMemStats(&start)
 	plan := planFor(New("MARK"), &st, p)
 	runtime.ReadMemStats(&end)
-	if plan.Rejection == nil {
-		t.Error("it was not rejected")
+	if plan.Rejection == nil || !strings.Contains(plan.Rejection.Why, "too many columns") {
+		t.Errorf("its rejection is %v", plan.Rejection)
 	}
 	allocated := int(end.TotalAlloc - start.TotalAlloc)
 	if allocated > 16*len(text) {

@@ -180,6 +180,8 @@ func (b *builder) spell(w *write, g *gate) *rewrite.Rejection {
 		return nil
 	case w.verb == copyVerb:
 		return g.reject("COPY with REPLACE takes no guard")
+	case w.tooLong:
+		return unreadable("it names too many columns")
 	case w.unknown:
 		return unreadable(errUnknownForm.Error())
 	case w.dynamic && decided.Kind == rewrite.Skip && len(decided.Checks) == 0:

@@ -21,7 +21,8 @@ type reader struct {
 	failed  bool
 
 	outline []byte
-	emitted int // the pieces of the outline
+	emitted int  // the pieces of the outline
+	full    bool // the outline has reached its limit
 	// replaced holds the names that are not UTF-8. The outline has a stand-in for each.
 	replaced []string
 }
@@ -45,7 +46,8 @@ func (r *reader) symbol() byte {
 
 func (r *reader) emit(text string) {
 	r.emitted++
-	if r.need(r.emitted <= maxOutlineTokens && len(r.outline)+len(text) < maxOutline) {
+	r.full = r.full || r.emitted > maxOutlineTokens || len(r.outline)+len(text) >= maxOutline
+	if r.need(!r.full) {
 		r.outline = append(r.outline, text...)
 		r.outline = append(r.outline, ' ')
 	}

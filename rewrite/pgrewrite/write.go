@@ -29,6 +29,8 @@ type write struct {
 	dynamic bool
 	// unknown is set for a write in a form that the proxy does not know. It too has only a table.
 	unknown bool
+	// tooLong is set if the cause of that is the number of its columns and arms.
+	tooLong bool
 
 	insert    *insertion // INSERT
 	conflict  conflictTarget
