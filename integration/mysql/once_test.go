@@ -62,6 +62,9 @@ func TestAddedRoundTrips(t *testing.T) {
 		proxy := startProxy(t, listener("127.0.0.1:0", counter.Addr)+fence)
 		conn := connect(t, server.DSN(proxy.Addr, b.database))
 		for _, form := range forms {
+			if server.Release.Is("mysql<8.0.18") && strings.HasPrefix(form.name, "REPLACE") && !strings.HasSuffix(form.name, "new row") {
+				continue // Own rows are replaced row by row there.
+			}
 			must(t, proxy.Reload(listener("127.0.0.1:0", counter.Addr)+fence+form.rules+"\n[limits]\ncatalog_ttl = '1h'"))
 			b.expect(conn, 0, form.sql, form.args...)
 			statement, trips := func() { b.expect(conn, 0, form.sql) }, 1

@@ -34,9 +34,10 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 		return true, err
 	}
 	immediate, name := outer.Kind == mysqlrewrite.ExecuteImmediate, outer.Name()
-	if old := s.named[name]; old != nil && !immediate { // even a PREPARE that fails drops the old statement
+	if s.named[name] != nil && !immediate { // Even a PREPARE that fails drops the old statement.
 		s.dropNamed(name)
-		if err := s.do(outer.Deallocation()); ignoreServerError(err) != nil {
+		err = s.deallocate(outer)
+		if err != nil {
 			return true, err
 		}
 	}
@@ -55,7 +56,11 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 		return s.runNamed(n, head, text)
 	}
 	n.prepare = outer.WithSource()
-	if failed, err = s.prepareNamed(n, text); !failed && err == nil && len(s.named) < s.policy.Limits.PreparedStatements {
+	failed, err = s.prepareNamed(n, text)
+	if n.job != nil && interrupted(err) {
+		return true, cmp.Or(s.deallocate(outer), err)
+	}
+	if !failed && err == nil && len(s.named) < s.policy.Limits.PreparedStatements {
 		if s.named == nil {
 			s.named = map[string]*named{}
 		}
@@ -63,6 +68,18 @@ func (s *conn) fromSource(outer *mysqlrewrite.Statement, head []byte) (failed bo
 		s.keep(&n.remembered, 0)
 	}
 	return failed, err
+}
+
+// deallocate makes sure that the server has no statement of a PREPARE's name. The proxy would not fence the run of one that it has forgotten.
+func (s *conn) deallocate(outer *mysqlrewrite.Statement) error {
+	const unknownStatement = 1243
+	return mustSucceed(insist(func() error {
+		err := s.do(outer.Deallocation())
+		if hasCode(err, unknownStatement) {
+			return nil
+		}
+		return err
+	}))
 }
 
 // readSource returns what the source comes to, and the statement in a form that does not compute it a second time.

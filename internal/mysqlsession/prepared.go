@@ -82,7 +82,8 @@ func (s *conn) wake(r *remembered, c channel, args *mysqlwire.Arguments) (err er
 		if r.settings == nil && r.settingsEra != s.settingsEra {
 			return errPrepareAgain
 		} else if r.settings == nil {
-			if r.settings, err = s.currentSettings(); err != nil {
+			r.settings, err = s.currentSettings()
+			if err != nil {
 				return err
 			}
 		}

@@ -90,6 +90,13 @@ func (tx *transaction) replaceAsSent(found *[]mysqlrewrite.Match) (result, error
 		if err != nil || nothingNew || outOfReach(seen, true) != nil {
 			return result{}, orUnproven(err)
 		}
+		if stored(seen) > 0 && sent.UpgradesLocks() {
+			// Going row by row gives the same result, unless it would fire a BEFORE INSERT trigger twice.
+			triggers, err := tx.post(tx.plan.Target.TriggersQuery()).rows()
+			if err != nil || len(triggers) == 0 {
+				return result{}, orUnproven(err)
+			}
+		}
 		out, err := tx.runProven(sent, seen)
 		if !errors.Is(err, errUnproven) {
 			return out, err

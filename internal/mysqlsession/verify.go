@@ -78,7 +78,8 @@ func (tx *transaction) commitOnVerdict(run *launched) (result, error) {
 
 // faultsValue reports whether an error is about converting a value, which the IF() around it may have caused or reworded.
 func faultsValue(e *mysqlwire.Error) bool {
-	return hasCode(e, mysqlwire.CodeDataTruncated, mysqlwire.CodeWrongValue, mysqlwire.CodeWrongValueForColumn)
+	const cannotConvertString = 3854
+	return hasCode(e, mysqlwire.CodeDataTruncated, mysqlwire.CodeWrongValue, mysqlwire.CodeWrongValueForColumn, cannotConvertString)
 }
 
 // fallBack gives the statement the inline strategy, for this run.

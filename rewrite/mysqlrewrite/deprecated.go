@@ -9,16 +9,8 @@ import (
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
-// A screen is a read by the keys that were sent, in the form that the proxy used before Sent.
-
 // screenRows is how many rows one screen reads for.
 const screenRows = 100
-
-// screenable reports whether the statement's text gives every row's tenant and keys.
-func (p *Plan) screenable() bool {
-	sent := p.Sent(Arguments{Literal: func(int, int, string) string { return "?" }})
-	return sent != nil && sent.Whole && p.s.insert.from != fromQuery
-}
 
 // Screens yields the queries that read for the statement's rows, or none if its keys cannot be known.
 // Each returns one value for ScreenResult. Under the Ignore method the statement has run, and holds shared
@@ -40,8 +32,10 @@ func (p *Plan) Screens(q *Query, keys []string) iter.Seq[*Query] {
 			w.comma(n % screenRows)
 			w.row, q.Subset = r, true
 			w.screenRow(keys)
-			if n++; n%screenRows == 0 || n == p.s.insert.rows {
-				if w.put(") AS BINARY) LIMIT 1"); !yield(q) {
+			n++
+			if n%screenRows == 0 || n == p.s.insert.rows {
+				w.put(") AS BINARY) LIMIT 1")
+				if !yield(q) {
 					return
 				}
 			}
@@ -74,7 +68,8 @@ func (w *writer) screenRow(keys []string) {
 // Deprecated: Use DecodeMatch with Sent.
 func ScreenResult(value string) (reason rewrite.Reason, outOfReach, unmatched bool) {
 	for i := range len(value) {
-		if reason, outOfReach = decodeReason(value[i : i+1]); outOfReach {
+		reason, outOfReach = decodeReason(value[i : i+1])
+		if outOfReach {
 			return reason, true, unmatched
 		}
 		unmatched = unmatched || value[i] != '0'

@@ -19,7 +19,8 @@ func (s *Statement) readDynamic(c *mysqllex.Cursor) bool {
 	switch {
 	case c.Take("prepare"):
 		s.Kind, d.name = Prepare, c.Tok
-		if c.Skip(); !c.Take("from") {
+		c.Skip()
+		if !c.Take("from") {
 			return false
 		}
 		c.Expr(&d.source)

@@ -81,6 +81,9 @@ func checkQueries(t *testing.T, s *Statement, p *Plan) {
 			t.Fatalf("%q has no guard", q.Text)
 		}
 	}
+	for read := range readsOf(p) {
+		check(&Query{Text: []byte(read), Subset: true}, false)
+	}
 	var q Query
 	p.First(&q)
 	check(&q, p.Method == Inline && p.Action == rewrite.Inlined && len(s.insert.merges) > 0)

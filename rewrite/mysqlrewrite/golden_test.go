@@ -3,7 +3,9 @@ package mysqlrewrite
 import (
 	"flag"
 	"fmt"
+	"iter"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -43,16 +45,34 @@ func TestGolden(t *testing.T) {
 	}
 }
 
+// readsOf yields the reads by a plan's sent keys, with 'x' for each placeholder.
+func readsOf(p *Plan) iter.Seq[string] {
+	var sent *Sent
+	if p.Method == Ignore || p.Method == Replace || p.Method == Screen {
+		sent = p.Sent(Arguments{Literal: func(int, int, string) string { return "'x'" }})
+	}
+	if sent == nil {
+		return slices.Values([]string(nil))
+	}
+	lock := NoLock
+	if p.Method == Replace {
+		lock = ExclusiveLock
+	}
+	return sent.Reads(func(Spot) bool { return true }, lock)
+}
+
 func describe(t *testing.T, f *fixture, sql string) string {
 	_, p := f.plan(t, []byte(sql))
 	text := fmt.Sprintf("does   %v\n", p.Action)
 	show := func(label string, q *Query) {
-		if text += fmt.Sprintf("%-6s %s\n", label, strings.TrimSpace(string(q.Text))); q.Subset {
+		text += fmt.Sprintf("%-6s %s\n", label, strings.TrimSpace(string(q.Text)))
+		if q.Subset {
 			text += fmt.Sprintln("params", q.Params)
 		}
 	}
 	var q Query
-	switch p.First(&q); {
+	p.First(&q)
+	switch {
 	case p.Rejection != nil:
 		text += "why    " + p.Rejection.Why + "\n"
 	case p.Method == Replace:
@@ -68,6 +88,9 @@ func describe(t *testing.T, f *fixture, sql string) string {
 		for q := range p.Screens(&q, nil) {
 			show("screen", q)
 		}
+	}
+	for read := range readsOf(p) {
+		text += "read   " + read + "\n"
 	}
 	if len(p.Kept) > 0 {
 		text += fmt.Sprintln("kept  ", p.Kept)

@@ -19,9 +19,9 @@ const (
 	Inline                // First, whose guard raises an error
 	Verify                // under a savepoint: First, whose guard leaves a verdict
 	Watch                 // First, whose guard leaves a verdict and changes nothing
-	Screen                // Screens, and then the app's own text
-	Ignore                // under a savepoint: First and, if it skipped rows, Screens or Capturing
-	Replace               // under a savepoint: each of Rows, deleting the tenant's rows that it meets
+	Screen                // the reads of Sent, and then the app's own text
+	Ignore                // under a savepoint: First and, if it skipped rows, the reads of Sent or Capturing
+	Replace               // under a savepoint: Unguarded with a Proof, or each of Rows, deleting the tenant's rows that it meets
 	Bound                 // First, which reaches the tenant's rows only
 )
 

@@ -24,6 +24,13 @@ func (s *Sent) Provable() bool {
 		(s.Rows == 1 || !selfReferences) && !strings.Contains(definition, "USING HASH")
 }
 
+// UpgradesLocks reports whether locking a row before the REPLACE can add a deadlock, where going row by row is open to the login.
+// REPLACE locks the gap before the row too. Before 8.0.18, MySQL queues that request behind whoever waits for the row.
+func (s *Sent) UpgradesLocks() bool {
+	dialect := s.plan.s.settings.dialect
+	return !dialect.MariaDB && dialect.Version < 80018 && s.plan.carrier.Writable
+}
+
 // A Proof is the evidence about one run of a REPLACE.
 type Proof struct {
 	// Before and After are the matches of the same locking reads.

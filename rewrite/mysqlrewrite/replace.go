@@ -9,9 +9,8 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 )
 
-// REPLACE itself never reaches the server, since nothing can keep it from a row that
-// appears at the last moment. Each row becomes an INSERT whose guard fails on any
-// conflict. If that was with the tenant's own row, Delete removes it and the INSERT runs again.
+// A REPLACE of which no Proof can be made runs row by row. Each row becomes an INSERT whose guard fails
+// on any conflict. If that was with the tenant's own row, Delete removes it and the INSERT runs again.
 
 // A Row is one row of a REPLACE. It is valid until the next is yielded.
 type Row struct {

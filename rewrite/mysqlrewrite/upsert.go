@@ -159,6 +159,12 @@ func (p *Plan) planScreen() {
 	}
 }
 
+// screenable reports whether the statement's text gives every row's tenant and keys.
+func (p *Plan) screenable() bool {
+	sent := p.Sent(Arguments{Literal: func(int, int, string) string { return "?" }})
+	return sent != nil && sent.Whole && p.s.insert.from != fromQuery
+}
+
 // placeGuard picks the column that carries the guard: one that the app assigns
 // anyway if it can, since the login may have no right to update another.
 func (p *Plan) placeGuard() bool {

@@ -164,6 +164,11 @@ func FuzzArguments(f *testing.F) {
 		if !r.Bind(&bound, command) || bound.Sets() == 0 {
 			return
 		}
+		for param := range bound.Params {
+			if literal := bound.Literal(0, param, "utf8mb4"); !wholeLiteral.MatchString(literal) {
+				t.Fatalf("%q is not one literal", literal)
+			}
+		}
 		again.long = bound.long
 		same := func(a, b []argument) bool {
 			return slices.EqualFunc(a, b, func(a, b argument) bool { return a.indicator == b.indicator && bytes.Equal(a.data, b.data) })
