@@ -90,7 +90,7 @@ func (tx *transaction) replaceAsSent(found *[]mysqlrewrite.Match) (result, error
 		if err != nil || nothingNew || outOfReach(seen, true) != nil {
 			return result{}, orUnproven(err)
 		}
-		if stored(seen) > 0 && sent.UpgradesLocks() {
+		if sent.UpgradesLocks(seen) {
 			// Going row by row gives the same result, unless it would fire a BEFORE INSERT trigger twice.
 			triggers, err := tx.post(tx.plan.Target.TriggersQuery()).rows()
 			if err != nil || len(triggers) == 0 {

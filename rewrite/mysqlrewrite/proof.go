@@ -24,11 +24,22 @@ func (s *Sent) Provable() bool {
 		(s.Rows == 1 || !selfReferences) && !strings.Contains(definition, "USING HASH")
 }
 
-// UpgradesLocks reports whether locking a row before the REPLACE can add a deadlock, where going row by row is open to the login.
-// REPLACE locks the gap before the row too. Before 8.0.18, MySQL queues that request behind whoever waits for the row.
-func (s *Sent) UpgradesLocks() bool {
+// UpgradesLocks reports whether locking the rows that have been seen can add a deadlock, where going row by row is open to the login.
+// REPLACE may ask for the gap before such a row too. MariaDB, and MySQL before 8.0.18, queue that request behind whoever waits for the row.
+func (s *Sent) UpgradesLocks(seen []Match) bool {
 	dialect := s.plan.s.settings.dialect
-	return !dialect.MariaDB && dialect.Version < 80018 && s.plan.carrier.Writable
+	if !s.plan.carrier.Writable || !dialect.MariaDB && dialect.Version >= 80018 {
+		return false
+	}
+	// MariaDB asks for more than the read has only on a secondary key, under READ COMMITTED. Sessions that lock the primary key first wait there.
+	byPrimary := map[int]bool{}
+	for _, m := range seen {
+		if !m.Absent && (!dialect.MariaDB || m.Key > 0 && !byPrimary[m.Row] && strings.HasPrefix(m.Isolation, "READ")) {
+			return true
+		}
+		byPrimary[m.Row] = byPrimary[m.Row] || !m.Absent && m.Key == 0
+	}
+	return false
 }
 
 // A Proof is the evidence about one run of a REPLACE.

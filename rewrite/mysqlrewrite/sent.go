@@ -348,6 +348,10 @@ func (s *Sent) read(key int, selects []string, lock Lock) string {
 	w.put(")")
 	if lock == ExclusiveLock {
 		w.digest()
+	} else if dialect := w.s.settings.dialect; dialect.MariaDB && dialect.Version >= 110100 {
+		w.put(",'-','-',@@transaction_isolation")
+	} else if dialect.MariaDB {
+		w.put(",'-','-',@@tx_isolation")
 	}
 	w.put(") AS BINARY) FROM (", strings.Join(selects, " UNION ALL "), ") ", aliasPrefix, " LEFT JOIN ", mysqlcatalog.Qualified(t.name))
 	if !t.table.View {
@@ -391,12 +395,14 @@ type Match struct {
 	Reason             rewrite.Reason
 	// Digest stands for the stored row's values, and ID is its auto-increment number. Only an ExclusiveLock reads them.
 	Digest, ID string
+	// Isolation is the session's level. Only the other reads give it, on MariaDB.
+	Isolation string
 }
 
 // DecodeMatch decodes the one value in a row of a read.
 func DecodeMatch(value string) Match {
-	fields := append(strings.Fields(value), "", "", "", "", "")
-	m := Match{Digest: fields[3], ID: fields[4]}
+	fields := append(strings.Fields(value), "", "", "", "", "", "")
+	m := Match{Digest: fields[3], ID: fields[4], Isolation: fields[5]}
 	m.Row, _ = strconv.Atoi(fields[0])
 	m.Key, _ = strconv.Atoi(fields[1])
 	m.Reason, m.OutOfReach = decodeReason(fields[2])
