@@ -2,21 +2,37 @@
 groups:
   - name: fenceproxy
     rules:
-      # These two use crossings, which is there at zero from the start. A series
+      # These three use counters that are there at zero from the start. A series
       # of refusals can be born at 1, and increase() would miss that step.
       - alert: FenceproxyUpsertRefused
         expr: increase(fenceproxy_crossings_total{mode="enforce"}[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: An upsert met a row out of its reach on {{ $labels.instance }}, and was refused.
-          description: Nothing was written. The log line "upsert refused" names the app, the table and the statement.
+          summary: A write met a row out of its reach on {{ $labels.instance }}, and was kept from it.
+          description: Nothing was written to it. The log line "upsert refused", "write refused" or "foreign row left out" names the app, the table and the statement.
 
       - alert: FenceproxyUpsertCrossed
-        expr: increase(fenceproxy_crossings_total{mode="observe"}[10m]) > 0
+        expr: increase(fenceproxy_foreign_writes_total[10m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: An upsert met a row out of its reach on {{ $labels.instance }}, and observe mode let it through.
-          description: Another tenant's row may have changed. See the log line "upsert would be refused".
+          summary: A write met a row out of its reach on {{ $labels.instance }}, and observe mode let it through.
+          description: Another tenant's row may have changed. See the log lines with may_have_changed=true; [log] tenants = true makes them name the row.
+
+      - alert: FenceproxyUpsertWouldBeRefused
+        expr: >
+          increase(fenceproxy_crossings_total{mode="observe"}[10m]) > 0
+          unless ignoring (mode) increase(fenceproxy_foreign_writes_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An upsert met a row out of its reach on {{ $labels.instance }}, and left it as it was.
+          description: Nothing changed, and enforce would give the app an error. See the log line "upsert would be refused".
+
+      - alert: FenceproxyFenceLost
+        expr: increase(fenceproxy_fences_lost_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A table that {{ $labels.instance }} fenced no longer has a tenant column.
+          description: Its upserts now run with no fence. The log line "table is no longer fenced" names it.
 
       - alert: FenceproxyStatementRejected
         expr: increase(fenceproxy_rejections_total[10m]) > 0

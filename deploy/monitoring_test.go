@@ -95,6 +95,12 @@ func get(address string) (string, error) {
 func TestAlertRules(t *testing.T) {
 	run(t, promtool(t, "check", "rules", "alerts.yml"))
 	run(t, promtool(t, "test", "rules", "testdata/alerts_test.yml"))
+	tests := read(t, "testdata/alerts_test.yml")
+	for _, match := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(read(t, "alerts.yml"), -1) {
+		if !strings.Contains(tests, `alertname="`+match[1]+`"`) {
+			t.Errorf("no test fires %s", match[1])
+		}
+	}
 }
 
 func TestRulesDashboardAndDocsNameRealMetrics(t *testing.T) {
@@ -167,7 +173,10 @@ func TestTheFirstRefusalFiresTheAlert(t *testing.T) {
 
 	// By now every panel has something to show.
 	var dashboard struct {
-		Panels []struct{ Targets []struct{ Expr string } }
+		Panels []struct {
+			Title   string
+			Targets []struct{ Expr string }
+		}
 	}
 	must(t, json.Unmarshal([]byte(read(t, "dashboard.json")), &dashboard))
 	if len(dashboard.Panels) == 0 {
@@ -176,7 +185,11 @@ func TestTheFirstRefusalFiresTheAlert(t *testing.T) {
 	variables := strings.NewReplacer("$instance", ".*", "$__rate_interval", "1m", "$__range", "1h")
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			await(variables.Replace(target.Expr))
+			query := variables.Replace(target.Expr)
+			if panel.Title == "Refusals" { // Its series was born at 1.
+				query += " == 1"
+			}
+			await(query)
 		}
 	}
 }

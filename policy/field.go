@@ -209,6 +209,18 @@ func list[T comparable](key string, target *[]T, parse func(string) (T, error)) 
 	}}
 }
 
+func flag(key string, target *bool) field {
+	set := func(value any) (err error) {
+		s := fmt.Sprint(value) // A flag may be in quotes, as templates write it.
+		*target, err = strconv.ParseBool(strings.TrimSpace(s))
+		if err != nil {
+			return fmt.Errorf("expected true or false, found %q", s)
+		}
+		return nil
+	}
+	return field{key: key, set: set, show: func() string { return strconv.FormatBool(*target) }}
+}
+
 func number(key string, target *int, least, most int) field {
 	set := func(value any) error {
 		s := fmt.Sprint(value) // A number may be in quotes, as templates write it.

@@ -52,9 +52,12 @@ upstream_cert = "e"
 upstream_key = "/f"
 upstream_server_name = "g"
 passwordless = "any"
+upstream_change = "drain"
 proxy_protocol = ["10.1.2.3/8", "::1"]
 [metrics]
 listen = "[::1]:9187"
+[admin]
+listen = "/run/admin.sock"
 [fence]
 tenant_column = ["org_id", "team_id"]
 mode = "observe"
@@ -78,6 +81,7 @@ visible = """a
 [limits]
 connections = 1
 login_timeout = "2s"
+drain_delay = "4s"
 drain_timeout = "3m"
 catalog_ttl = 0
 startup_packet = 500
@@ -90,6 +94,7 @@ memory = "200MiB"
 format = "json"
 level = "warn"
 lines_per_second = 10
+tenants = true
 `
 
 func TestEveryKeyReachesItsField(t *testing.T) {
@@ -98,13 +103,14 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 			Protocol: MySQL, Listen: ":6033", Upstream: "/run/mysqld/mysqld.sock",
 			TLS: TLSRequire, TLSCert: "a", TLSKey: "b", TLSClientCA: "c",
 			UpstreamTLS: UpstreamVerifyCA, UpstreamCA: "d", UpstreamCert: "e", UpstreamKey: "/f", UpstreamServerName: "g",
-			Passwordless:  PasswordlessAny,
+			Passwordless: PasswordlessAny, UpstreamChange: UpstreamChangeDrain,
 			ProxyProtocol: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("::1/128")},
 		}},
 		Metrics: Metrics{Listen: "[::1]:9187"},
-		Log:     Log{Format: LogJSON, Level: slog.LevelWarn, LinesPerSecond: 10},
+		Admin:   Admin{Listen: "/run/admin.sock"},
+		Log:     Log{Format: LogJSON, Level: slog.LevelWarn, LinesPerSecond: 10, Tenants: true},
 		Limits: Limits{
-			Connections: 1, LoginTimeout: 2 * time.Second, DrainTimeout: 3 * time.Minute, StartupPacket: 500,
+			Connections: 1, LoginTimeout: 2 * time.Second, DrainDelay: 4 * time.Second, DrainTimeout: 3 * time.Minute, StartupPacket: 500,
 			StatementSize: 1 << 30, ExpressionDepth: 7, PreparedStatements: 8, CacheSize: 9 << 20, Memory: 200 << 20,
 		},
 		Tenant: TenantSources{Setting: "app.tenant_id", Variable: "tenant_id", Comment: "tenant"},

@@ -14,6 +14,7 @@ import (
 type Policy struct {
 	Listeners []Listener
 	Metrics   Metrics
+	Admin     Admin
 	Log       Log
 	Limits    Limits
 	Tenant    TenantSources
@@ -56,6 +57,8 @@ type Listener struct {
 	Passwordless  Passwordless
 	ProxyProtocol []netip.Prefix // peers that must send a PROXY header
 
+	UpstreamChange UpstreamChange
+
 	// Mode and Opaque, unless empty, replace those of [fence] for its clients. See Policy.For.
 	Mode   Mode
 	Opaque Opaque
@@ -92,14 +95,28 @@ const (
 	PasswordlessAny   Passwordless = "any"
 )
 
+// UpstreamChange says what becomes of a listener's open connections when a reload changes its upstream.
+type UpstreamChange string
+
+// The values of a listener's upstream_change key.
+const (
+	UpstreamChangeKeep  UpstreamChange = "keep"
+	UpstreamChangeDrain UpstreamChange = "drain"
+)
+
 // Metrics is the HTTP listener. An empty Listen means none.
 type Metrics struct{ Listen string }
+
+// Admin is the socket that the commands report and status ask. An empty Listen means none.
+type Admin struct{ Listen string }
 
 // Log shapes what the proxy writes to standard error.
 type Log struct {
 	Format         LogFormat
 	Level          slog.Level
 	LinesPerSecond int // for lines that clients can cause
+	// Tenants lets a crossing's line name both tenants and the key's value.
+	Tenants bool
 }
 
 // A LogFormat is the syntax of a log line.
@@ -115,6 +132,7 @@ const (
 type Limits struct {
 	Connections        int
 	LoginTimeout       time.Duration
+	DrainDelay         time.Duration
 	DrainTimeout       time.Duration
 	CatalogTTL         time.Duration
 	StartupPacket      int

@@ -67,10 +67,13 @@ var sections = []section{
 	{
 		name:   "listener",
 		fields: func(p *Policy, i int) []field { return p.Listeners[i].fields() },
-		add:    func(p *Policy) { p.Listeners = append(p.Listeners, Listener{Passwordless: PasswordlessLocal}) },
-		count:  func(p *Policy) int { return len(p.Listeners) },
+		add: func(p *Policy) {
+			p.Listeners = append(p.Listeners, Listener{Passwordless: PasswordlessLocal, UpstreamChange: UpstreamChangeKeep})
+		},
+		count: func(p *Policy) int { return len(p.Listeners) },
 	},
 	{name: "metrics", fields: func(p *Policy, _ int) []field { return []field{text("listen", &p.Metrics.Listen, address)} }},
+	{name: "admin", fields: func(p *Policy, _ int) []field { return []field{text("listen", &p.Admin.Listen, address)} }},
 	{name: "fence", fields: func(p *Policy, _ int) []field { return p.fence.fields() }},
 	{name: "tenant", fields: func(p *Policy, _ int) []field { return p.Tenant.fields() }},
 	{
@@ -126,6 +129,7 @@ func (l *Listener) fields() []field {
 		text("upstream_server_name", &l.UpstreamServerName, asIs),
 		word("passwordless", &l.Passwordless, PasswordlessLocal, PasswordlessAny),
 		list("proxy_protocol", &l.ProxyProtocol, network),
+		word("upstream_change", &l.UpstreamChange, UpstreamChangeKeep, UpstreamChangeDrain),
 		word("mode", &l.Mode, Enforce, Observe, Off),
 		word("opaque", &l.Opaque, OpaqueReject, OpaquePass),
 	}
@@ -181,6 +185,7 @@ func (l *Limits) fields() []field {
 	return []field{
 		number("connections", &l.Connections, 1, 1_000_000),
 		duration("login_timeout", &l.LoginTimeout, time.Millisecond),
+		duration("drain_delay", &l.DrainDelay, 0),
 		duration("drain_timeout", &l.DrainTimeout, 0),
 		duration("catalog_ttl", &l.CatalogTTL, 0),
 		size("startup_packet", &l.StartupPacket, 256, 16*mib),
@@ -197,6 +202,7 @@ func (l *Log) fields() []field {
 		word("format", &l.Format, LogText, LogJSON),
 		level("level", &l.Level),
 		number("lines_per_second", &l.LinesPerSecond, 1, 1_000_000),
+		flag("tenants", &l.Tenants),
 	}
 }
 

@@ -22,6 +22,10 @@ func (r *reader) validate() {
 	if r.listensOn(r.policy.Metrics.Listen, len(r.policy.Listeners)) {
 		r.fail(place{"metrics", 0, "listen"}, "listen: a [[listener]] has %s too", r.policy.Metrics.Listen)
 	}
+	admin := r.policy.Admin.Listen
+	if r.listensOn(admin, len(r.policy.Listeners)) || admin != "" && admin == r.policy.Metrics.Listen && !strings.HasSuffix(admin, ":0") {
+		r.fail(place{"admin", 0, "listen"}, "listen: a [[listener]] or [metrics] has %s too", admin)
+	}
 	for i := range r.policy.roles {
 		r.validateRole(i)
 	}

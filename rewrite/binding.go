@@ -20,7 +20,8 @@ type Binding struct {
 	// Lineages says how a child row gets its tenant. A fenced table has one or more of these or of Tenants.
 	Lineages []*Lineage
 
-	kept []bool // by ColumnID
+	kept         []bool // by ColumnID
+	namesTenants bool
 	// obstacle says why no upsert on the table can be fenced.
 	obstacle *Rejection
 	// tenantHidden is set if that is because a view leaves out a tenant column.
@@ -30,6 +31,7 @@ type Binding struct {
 // Bind finds the rule for a table, and the columns that the rule names.
 func Bind(table *Table, p *policy.Policy, role policy.Role) *Binding {
 	b := bindTenants(table, p, role)
+	b.namesTenants = p.Log.Tenants
 	for id, c := range table.Columns {
 		listed := func(name string) bool { return b.Decision.Keeps(name, c.AutoNumbered) }
 		kept := slices.Contains(b.Tenants, ColumnID(id)) || listed(c.Name) || slices.ContainsFunc(c.Shown, listed)

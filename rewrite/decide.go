@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/fenceproxy/fenceproxy/policy"
@@ -11,7 +12,7 @@ import (
 func (b *Binding) Decide(w *Write, caller tenant.Caller) Plan {
 	switch {
 	case !b.governs(w.Kind, caller):
-		return Plan{Outcome: b.outcome(w.Kind, Unfenced)}
+		return b.unfenced(w.Kind)
 	case b.obstructs(w.Kind, caller):
 		return b.obstructed(w.Kind, caller)
 	case caller.Err != nil:
@@ -28,10 +29,37 @@ func (b *Binding) Decide(w *Write, caller tenant.Caller) Plan {
 // why completes "cannot fence this upsert: ".
 func (b *Binding) Opaque(kind Kind, cause Cause, why string) Plan {
 	plan := Plan{Outcome: b.outcome(kind, Opaque(b.Decision.Rule))}
-	if plan.Action != Unfenced {
-		plan.Rejection = &Rejection{Cause: cause, Table: plan.Table, Why: why}
+	if plan.Action == Unfenced {
+		return b.unfenced(kind)
+	}
+	plan.Rejection = &Rejection{Cause: cause, Table: plan.Table, Why: why}
+	return plan
+}
+
+const (
+	modeIsOff     = `the policy has mode = "off" for it`
+	skipsMayPass  = `the policy has do_nothing = "pass"`
+	formUnchecked = "the proxy has no way to check a statement of that form"
+)
+
+func (b *Binding) unfenced(kind Kind) Plan {
+	plan := Plan{Outcome: b.outcome(kind, Unfenced)}
+	plan.Why = "its table has no tenant column"
+	if b.Decision.Rule.Mode == policy.Off {
+		plan.Why = modeIsOff
 	}
 	return plan
+}
+
+// fenced starts the plan for a write that the rule has a say in.
+func (b *Binding) fenced(kind Kind, who tenant.Tenant) Plan {
+	return Plan{Outcome: b.outcome(kind, Inlined), Tenant: who, NamesTenants: b.namesTenants}
+}
+
+// unverified lets the write go ahead with none of the plan's checks.
+func (p Plan) unverified(why string) Plan {
+	p.Action, p.Miss, p.Why = Unverified, Unjudged, why
+	return p
 }
 
 func (b *Binding) outcome(kind Kind, action Action) Outcome {
@@ -87,21 +115,20 @@ func (b *Binding) obstructs(kind Kind, caller tenant.Caller) bool {
 func (b *Binding) obstructed(kind Kind, caller tenant.Caller) Plan {
 	maySkip := kind == Ignore || kind == Skip && b.Decision.Rule.DoNothing == policy.DoNothingPass
 	if maySkip && !b.strict(caller) {
-		return Plan{Outcome: b.outcome(kind, Unverified), Miss: Unjudged}
+		return b.fenced(kind, tenant.Tenant{}).unverified(b.obstacle.Why)
 	}
 	return b.Opaque(kind, b.obstacle.Cause, b.obstacle.Why)
 }
 
 func (b *Binding) decideUpsert(w *Write, who tenant.Tenant) Plan {
-	plan := Plan{Outcome: b.outcome(w.Kind, Inlined), Tenant: who}
+	plan := b.fenced(w.Kind, who)
 	plan.Stamp = b.stamp(w, who)
 	plan.Voided, plan.Kept = b.voided(w)
 	plan.Permits = b.insertPermits(who)
 
 	passes := b.Decision.Rule.DoNothing == policy.DoNothingPass && w.changesNothing()
 	if passes && (w.Kind != Merge || plan.Observing) {
-		plan.Action, plan.Miss = Unverified, Unjudged
-		return plan
+		return plan.unverified(skipsMayPass)
 	}
 
 	checks, why := b.checks(w, who)
@@ -122,16 +149,19 @@ func (b *Binding) decideUpsert(w *Write, who tenant.Tenant) Plan {
 		plan.Miss = PassOver
 		return plan
 	}
-	return b.withStrategy(plan, w.Can)
+	return b.withStrategy(plan, w)
 }
 
 func (b *Binding) decideInsert(w *Write, who tenant.Tenant) Plan {
-	return b.withStrategy(Plan{Outcome: b.outcome(Insert, Inlined), Tenant: who, Permits: b.insertPermits(who)}, w.Can)
+	plan := b.fenced(Insert, who)
+	plan.Permits = b.insertPermits(who)
+	return b.withStrategy(plan, w)
 }
 
 // decideChange decides about an UPDATE or a DELETE.
 func (b *Binding) decideChange(w *Write, who tenant.Tenant) Plan {
-	plan := Plan{Outcome: b.outcome(w.Kind, Inlined), Tenant: who, Miss: PassOver}
+	plan := b.fenced(w.Kind, who)
+	plan.Miss = PassOver
 	strict := b.strict(tenant.Caller{Tenant: who})
 	if strict || who.Value == "" {
 		if moved := b.movedTenant(w, false); moved != NoColumn {
@@ -148,20 +178,21 @@ func (b *Binding) decideChange(w *Write, who tenant.Tenant) Plan {
 	case len(plan.Checks)+len(plan.Permits) == 0:
 		plan.Action = Unfenced
 	case plan.Observing:
-		return b.withStrategy(plan, w.Can)
+		return b.withStrategy(plan, w)
 	}
 	return plan
 }
 
 // withStrategy picks how the plan's checks are run, from the ways that the dialect has.
-func (b *Binding) withStrategy(plan Plan, can Abilities) Plan {
+func (b *Binding) withStrategy(plan Plan, w *Write) Plan {
+	can := w.Can
 	verify := b.Decision.Rule.Strategy == policy.Verify
 	unchecked := len(plan.Checks) == 0
 	switch {
 	case plan.Observing && (unchecked && len(plan.Permits) == 0 || can&CanObserve != 0):
 		plan.Action, plan.Miss = Observed, Report
 	case plan.Observing:
-		plan.Action, plan.Miss = Unverified, Unjudged
+		return plan.unverified(cmp.Or(w.Unable, formUnchecked))
 	case unchecked:
 		plan.Action = Inlined
 	case can&CanVerify != 0 && (verify || can&CanInline == 0):
@@ -169,9 +200,9 @@ func (b *Binding) withStrategy(plan Plan, can Abilities) Plan {
 	case can&CanInline != 0:
 		plan.Action = Inlined
 	case plan.Kind.writesNoStoredRow():
-		plan.Action, plan.Miss = Unverified, Unjudged
+		return plan.unverified(cmp.Or(w.Unable, formUnchecked))
 	default:
-		return b.Opaque(plan.Kind, Form, "neither strategy can fence it")
+		return b.Opaque(plan.Kind, Form, cmp.Or(w.Unable, "neither strategy can fence it"))
 	}
 	return plan
 }

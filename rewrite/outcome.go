@@ -36,6 +36,8 @@ type Outcome struct {
 	Table string
 	// Rejection says why the write cannot be fenced, whatever Action makes of that.
 	Rejection *Rejection
+	// Why completes "it ran as sent, since ", for the actions Unfenced and Unverified.
+	Why string
 	// Kept names the insert-only columns that the write would have changed.
 	Kept []string
 	// Observing is set if the table's rule changes nothing and only reports.
@@ -46,7 +48,7 @@ type Outcome struct {
 func OpaqueOutcome(p *policy.Policy, why *Rejection) Outcome {
 	action := OpaqueAnywhere(p)
 	if action == Unfenced {
-		return Outcome{}
+		return Outcome{Why: modeIsOff}
 	}
 	return Outcome{Action: action, Table: why.Table, Rejection: why}
 }
@@ -60,7 +62,7 @@ func (o Outcome) Counted() bool {
 // WithoutVerdict is the outcome of a run whose verdict could not be had.
 func (o Outcome) WithoutVerdict() Outcome {
 	if o.Action == Verified || o.Action == Observed {
-		o.Action = Unverified
+		o.Action, o.Why = Unverified, "its verdict could not be read"
 	}
 	return o
 }
@@ -80,17 +82,36 @@ const (
 	OtherTenant   // the inserted row is another tenant's
 	ForeignParent // the inserted row names another tenant's parent
 	Move          // the row would be moved to or from another tenant
+
+	Missed // a bounded UPDATE or DELETE left out a row that its own condition picks
 )
 
-var reasonNames = [...]string{"foreign", "hidden", "unscoped", "rival_key", "other_tenant", "foreign_parent", "move"}
+var reasonNames = [...]string{"foreign", "hidden", "unscoped", "rival_key", "other_tenant", "foreign_parent", "move", "missed"}
 
 func (r Reason) String() string { return reasonNames[r] }
 
-// A Refusal is an upsert that met a row out of its reach. It holds no row value.
+// A Refusal is a write that met a row out of its reach. It holds no row value, outside Crossing.
 type Refusal struct {
 	Table  string // with no schema, which may be a tenant's name
 	Key    string // the unique key's name, where it is known
 	Reason Reason
+	// Spared is set if the write would not have changed the row even with no fence:
+	// it was DO NOTHING or IGNORE, or the app's own condition left the row out.
+	Spared bool
+	// Crossing is nil unless the plan has NamesTenants.
+	Crossing *Crossing
+}
+
+// A Crossing says who met whose row, so that a DBA can find and repair it. It goes to the log alone.
+// A field is empty where it is NULL, or cannot be known.
+type Crossing struct {
+	Schema string
+	// Writer is the tenant that the write spoke for, and Owner the stored row's. Several columns are joined by commas.
+	Writer, Owner string
+	// KeyValue is the value of the unique key on which the rows met.
+	KeyValue string
+	// Trace is the traceparent in the statement's comment.
+	Trace string
 }
 
 // A Cause is a kind of statement that the proxy cannot fence or will not carry.

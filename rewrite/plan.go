@@ -27,6 +27,8 @@ type Plan struct {
 	TrustsKeys bool
 	// Recovers is set if the caller's transaction must stay usable after a refusal.
 	Recovers bool
+	// NamesTenants is set if the DBA is to be told the Crossing of each refusal. The client must hear none of it.
+	NamesTenants bool
 }
 
 // A Stamp is what happens to a sent row that omits the first tenant column, or gives DEFAULT.

@@ -15,6 +15,8 @@ type Write struct {
 	Keys []Key
 	// Can is the ways in which the dialect is able to check this statement.
 	Can Abilities
+	// Unable may say why Can lacks a way that the policy could ask for. It completes "it ran as sent, since ".
+	Unable string
 }
 
 // A Kind is what a write does to the stored row that it meets.

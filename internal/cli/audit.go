@@ -113,7 +113,7 @@ func readBaseline(path string) (*audit.Report, error) {
 	return &baseline, nil
 }
 
-func printJSON(w io.Writer, report audit.Report) error {
+func printJSON[T any](w io.Writer, report T) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(report)
@@ -130,9 +130,7 @@ func printReport(w io.Writer, report audit.Report) {
 			heading += " " + p.paint(bold, oneLine(f.Table))
 		}
 		fmt.Fprintf(w, "%s\n  %s\n  %s\n", heading, oneLine(f.Problem), oneLine(f.Advice))
-		for line := range strings.Lines(f.Policy) {
-			fmt.Fprintf(w, "    %s\n", oneLine(strings.TrimSuffix(line, "\n")))
-		}
+		printIndented(w, "    ", f.Policy)
 		fmt.Fprintln(w)
 	}
 	fmt.Fprintf(w, "Tenant tables: %d of %d. Findings: %d high, %d medium, %d low.\n",

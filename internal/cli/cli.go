@@ -40,7 +40,7 @@ unique violation, and writes nothing.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(serveCommand(), checkCommand(), auditCommand(), initCommand(), explainCommand(), versionCommand())
+	root.AddCommand(serveCommand(), checkCommand(), auditCommand(), initCommand(), explainCommand(), reportCommand(), statusCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

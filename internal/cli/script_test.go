@@ -58,7 +58,7 @@ func params(t *testing.T, server *testbed.Server, patterns ...string) testscript
 		},
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
-			for _, name := range []string{"LISTEN", "METRICS"} {
+			for _, name := range []string{"LISTEN", "METRICS", "ADMIN"} {
 				addr, err := testbed.FreeAddr()
 				if err != nil {
 					return err

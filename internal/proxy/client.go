@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"runtime/debug"
@@ -27,51 +28,56 @@ const (
 	dropped            // The connection is closed with no message.
 )
 
-// clients is the set of links that are being served.
+// clients is the set of connections that are being served.
 type clients struct {
 	running sync.WaitGroup
 
 	mu     sync.Mutex
-	links  map[*wire.Link]admission
+	open   map[*connection]bool
 	counts [dropped]int // by admission
 }
 
-// add decides on a new client, and keeps its link unless it is dropped.
-func (c *clients) add(link *wire.Link, limit int) admission {
+// add decides on a new client, and keeps it unless it is dropped.
+func (c *clients) add(conn *connection, limit int) admission {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var decided admission
 	switch {
 	case c.counts[admitted] < limit:
-		decided = admitted
+		conn.admission = admitted
 	case c.counts[surplus] < maxSurplus:
-		decided = surplus
+		conn.admission = surplus
 	default:
 		return dropped
 	}
-	if c.links == nil {
-		c.links = map[*wire.Link]admission{}
+	if c.open == nil {
+		c.open = map[*connection]bool{}
 	}
-	c.links[link] = decided
-	c.counts[decided]++
-	return decided
+	c.open[conn] = true
+	c.counts[conn.admission]++
+	return conn.admission
 }
 
-func (c *clients) remove(link *wire.Link) {
+func (c *clients) remove(conn *connection) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.counts[c.links[link]]--
-	delete(c.links, link)
+	c.counts[conn.admission]--
+	delete(c.open, conn)
 }
 
-// each calls do for every link, and returns how many there were.
-func (c *clients) each(do func(*wire.Link)) int {
+func (c *clients) all() []*connection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for link := range c.links {
-		do(link)
+	return slices.Collect(maps.Keys(c.open))
+}
+
+// each calls do for every connection, and returns how many there were.
+func (c *clients) each(do func(*connection)) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for conn := range c.open {
+		do(conn)
 	}
-	return len(c.links)
+	return len(c.open)
 }
 
 // admit starts a client's session on a goroutine of its own.
@@ -79,16 +85,16 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 	limits := &p.policy.Load().Limits
 	link := wire.NewLink(conn, p.driver)
 	link.SetBudget(p.memory)
-	applied := &clientPolicy{proxy: p, listener: l}
-	applied.identify("", "")
+	endpoint := l.endpoint.Load()
+	c := p.newConnection(l, link, endpoint.Upstream)
 	client := &session.Client{
 		Link:     link,
 		Socket:   conn,
-		Draining: p.draining,
-		Endpoint: l.endpoint.Load(),
-		Policy:   applied.current,
-		Identify: applied.identify,
-		Report:   l.report,
+		Draining: c.draining,
+		Endpoint: endpoint,
+		Policy:   c.policy,
+		Identify: c.identify,
+		Report:   c.report,
 		Memory:   p.memory,
 	}
 	peer := tcpPeer(conn)
@@ -99,10 +105,11 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 		client.Address = "local"
 		client.Local = true
 	}
+	c.setAddress(client.Address)
 
 	l.metrics.accepted.Inc()
 	timeout := limits.LoginTimeout
-	switch p.clients.add(link, limits.Connections) {
+	switch p.clients.add(c, limits.Connections) {
 	case dropped:
 		l.metrics.overLimit.Inc()
 		_ = conn.Close()
@@ -114,10 +121,13 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 	case admitted:
 	}
 	link.SetDeadline(time.Now().Add(timeout))
+	if c.mustLeave() { // A reload came before the client was added.
+		c.drain()
+	}
 
 	l.metrics.open.Inc()
 	p.clients.running.Go(func() {
-		err := p.serve(l.handler, client, peer.Addr())
+		err := p.serve(c, client, peer.Addr())
 		link.Close()
 		link.Memory().Close() // Only a link that has run gives its memory back by itself.
 		if _, panicked := errors.AsType[*wire.PanicError](err); panicked {
@@ -126,7 +136,7 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 		if err != nil {
 			l.report.Ended(report.Origin{Address: client.Address}, err)
 		}
-		p.clients.remove(link)
+		p.clients.remove(c)
 		l.metrics.open.Dec()
 	})
 }
@@ -142,7 +152,7 @@ func tcpPeer(conn net.Conn) netip.AddrPort {
 }
 
 // serve reads the PROXY header if the peer owes one, and runs the handler. A panic ends only this client.
-func (p *Proxy) serve(handler session.Handler, client *session.Client, peer netip.Addr) (err error) {
+func (p *Proxy) serve(c *connection, client *session.Client, peer netip.Addr) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = &wire.PanicError{Value: fmt.Sprint(value), Stack: debug.Stack()}
@@ -159,7 +169,8 @@ func (p *Proxy) serve(handler session.Handler, client *session.Client, peer neti
 		client.Local = client.Local && source.Addr().IsLoopback()
 		if source.IsValid() {
 			client.Address = source.String()
+			c.setAddress(client.Address)
 		}
 	}
-	return handler.Serve(p.sessions, client)
+	return c.listener.handler.Serve(p.sessions, client)
 }

@@ -24,7 +24,10 @@ type listener struct {
 	metrics  protocolMetrics
 }
 
-func listen(address string) (net.Listener, error) {
+// listen opens a socket for clients. As with the servers' own Unix sockets, the directory decides who may connect.
+func listen(address string) (net.Listener, error) { return listenWithMode(address, 0o777) }
+
+func listenWithMode(address string, mode fs.FileMode) (net.Listener, error) {
 	if wire.Network(address) == "tcp" {
 		return net.Listen("tcp", address)
 	}
@@ -37,8 +40,7 @@ func listen(address string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	// As with the servers' own sockets, the directory decides who may connect.
-	if err := os.Chmod(address, 0o777); err != nil {
+	if err := os.Chmod(address, mode); err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
 	return socket, nil

@@ -5,17 +5,17 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/fenceproxy/fenceproxy/internal/admin"
 	"github.com/fenceproxy/fenceproxy/internal/budget"
 	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/internal/session"
@@ -45,18 +45,22 @@ type Proxy struct {
 	metrics  *metrics
 	driver   wire.Driver
 	memory   *budget.Budget
+	hub      *report.Hub
+	version  string
 
-	listeners   []*listener
-	accepting   sync.WaitGroup
-	clients     clients
-	web         *http.Server // nil with no [metrics]
-	webListener net.Listener
+	listeners  []*listener
+	accepting  sync.WaitGroup
+	clients    clients
+	web, admin webServer
 
 	// sessions is the context of every handler. It ends when a drain cuts off the remaining clients.
 	sessions context.Context
 	cutOff   context.CancelFunc
 
 	reloading sync.Mutex
+	loaded    atomic.Pointer[load]
+	// stopping is set at the signal. draining is closed after limits.drain_delay, as the listeners close.
+	stopping  atomic.Bool
 	draining  chan struct{}
 	drainOnce sync.Once
 }
@@ -71,8 +75,9 @@ func Start(opts Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{load: opts.Load, metrics: newMetrics(opts.Version), draining: make(chan struct{})}
+	p := &Proxy{load: opts.Load, version: opts.Version, metrics: newMetrics(opts.Version), draining: make(chan struct{})}
 	p.policy.Store(pol)
+	p.loaded.Store(&load{at: time.Now()})
 	p.memory = budget.New(pol.Limits.Memory)
 	p.metrics.watchMemory(p.memory.Used, func() int { return p.policy.Load().Limits.Memory })
 	p.logQueue = &logQueue{
@@ -85,9 +90,8 @@ func Start(opts Options) (*Proxy, error) {
 	err = p.open(endpoints, opts.Handlers)
 	if err != nil {
 		p.closeListeners()
-		if p.webListener != nil {
-			_ = p.webListener.Close()
-		}
+		p.web.close()
+		p.admin.close()
 		return nil, err
 	}
 	p.sessions, p.cutOff = context.WithCancel(context.Background())
@@ -96,16 +100,15 @@ func Start(opts Options) (*Proxy, error) {
 		p.log.Info("listening", "protocol", endpoint.Protocol, "address", l.Addr().String(), "upstream", endpoint.Upstream)
 		p.accepting.Go(func() { p.accept(l) })
 	}
-	if p.webListener != nil {
-		p.serveWeb()
-	}
+	p.web.serve("metrics", p.metricsHandler(), p.log)
+	p.admin.serve("admin", admin.Handler(p), p.log)
 	p.log.Info("ready", "version", opts.Version, "mode", pol.Rule().Mode, "memory_bytes", pol.Limits.Memory)
 	return p, nil
 }
 
 // open takes the sockets and starts the driver. After an error the caller closes the sockets that it got.
 func (p *Proxy) open(endpoints []*session.Endpoint, handlers map[policy.Protocol]session.Handler) error {
-	hub := report.NewHub(p.metrics.registry, p.log, func() int { return p.policy.Load().Log.LinesPerSecond })
+	p.hub = report.NewHub(p.metrics.registry, p.log, func() int { return p.policy.Load().Log.LinesPerSecond })
 	for _, endpoint := range endpoints {
 		handler := handlers[endpoint.Protocol]
 		if handler == nil {
@@ -118,19 +121,16 @@ func (p *Proxy) open(endpoints []*session.Endpoint, handlers map[policy.Protocol
 		l := &listener{
 			Listener: socket,
 			handler:  handler,
-			report:   hub.Reporter(endpoint.Protocol),
+			report:   p.hub.Reporter(endpoint.Protocol),
 			metrics:  p.metrics.of(endpoint.Protocol),
 		}
 		l.endpoint.Store(endpoint)
 		p.listeners = append(p.listeners, l)
 	}
-	var err error
-	address := p.policy.Load().Metrics.Listen
-	if address != "" {
-		p.webListener, err = listen(address)
-		if err != nil {
-			return err
-		}
+	current := p.policy.Load()
+	err := errors.Join(p.web.open(current.Metrics.Listen, listen), p.admin.open(current.Admin.Listen, listenAdmin))
+	if err != nil {
+		return err
 	}
 	p.driver, err = wire.NewDriver()
 	return err
@@ -152,12 +152,7 @@ func (p *Proxy) Addrs() []string {
 }
 
 // MetricsAddr returns the address of the HTTP listener, or "" if there is none.
-func (p *Proxy) MetricsAddr() string {
-	if p.webListener == nil {
-		return ""
-	}
-	return p.webListener.Addr().String()
-}
+func (p *Proxy) MetricsAddr() string { return p.web.addr() }
 
 // Metrics returns what /metrics serves.
 func (p *Proxy) Metrics() prometheus.Gatherer { return p.metrics.registry }
@@ -165,19 +160,21 @@ func (p *Proxy) Metrics() prometheus.Gatherer { return p.metrics.registry }
 // FlushLog waits until the log's writer has taken all lines, or for the timeout.
 func (p *Proxy) FlushLog(timeout time.Duration) { p.logQueue.flush(timeout) }
 
-// Drain stops accepting, asks each client's session to end at its next
-// transaction boundary, and returns when all have ended. Those that are left
-// after limits.drain_timeout, or when ctx ends, are cut off.
+// Drain fails /readyz, and goes on serving for limits.drain_delay. It then stops accepting, asks each
+// client's session to end at its next transaction boundary, and returns when all have ended.
+// Those that are left after limits.drain_timeout, or when ctx ends, are cut off.
 func (p *Proxy) Drain(ctx context.Context) { p.drainOnce.Do(func() { p.drain(ctx) }) }
 
 func (p *Proxy) drain(ctx context.Context) {
-	close(p.draining)
+	p.stopping.Store(true)
 	p.metrics.draining.Set(1)
+	p.awaitDrainDelay(ctx)
+	close(p.draining)
 	p.closeListeners()
 	p.accepting.Wait() // From here on the set of clients only shrinks.
 
 	timeout := p.policy.Load().Limits.DrainTimeout
-	open := p.clients.each((*wire.Link).Drain)
+	open := p.clients.each((*connection).drain)
 	p.log.Info("draining", "connections", open, "timeout", timeout.String())
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -191,16 +188,28 @@ func (p *Proxy) drain(ctx context.Context) {
 	case <-ctx.Done():
 	}
 	p.cutOff()
-	left := p.clients.each((*wire.Link).Abort)
+	left := p.clients.each(func(c *connection) { c.link.Abort() })
 	if left > 0 {
 		p.log.Warn("connections cut off", "count", left)
 	}
 	<-ended
 
 	p.driver.Close()
-	if p.web != nil {
-		_ = p.web.Close()
-	}
+	p.web.close()
+	p.admin.close()
 	p.log.Info("stopped")
 	p.FlushLog(lastLinesTimeout)
+}
+
+// awaitDrainDelay gives a balancer time to see /readyz fail, and a sidecar's app time to finish.
+func (p *Proxy) awaitDrainDelay(ctx context.Context) {
+	delay := p.policy.Load().Limits.DrainDelay
+	if delay == 0 {
+		return
+	}
+	p.log.Info("not ready; the drain follows", "delay", delay.String())
+	select {
+	case <-time.After(delay):
+	case <-ctx.Done():
+	}
 }

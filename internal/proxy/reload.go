@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/fenceproxy/fenceproxy/internal/session"
 )
 
 // Reload reads the policy and the certificates again. Open connections get the
-// new rules at their next statement, and keep their server and their TLS.
+// new rules at their next statement, and keep their TLS. They keep their
+// server too, unless the listener has upstream_change = "drain".
 //
 // It is all or nothing: after an error the old policy stays in force. A change
 // to the set of listening sockets is such an error, since that takes a restart.
@@ -19,10 +21,13 @@ func (p *Proxy) Reload() error {
 	err := p.reload()
 	p.metrics.reloaded(err == nil)
 	if err != nil {
+		p.loaded.Store(&load{at: p.loaded.Load().at, failure: err.Error()})
 		p.log.Error("reload failed; the old policy stays in force", "error", err.Error())
 		return err
 	}
+	p.loaded.Store(&load{at: time.Now()})
 	p.logWarnings()
+	p.leaveOldUpstreams()
 	current := p.policy.Load()
 	p.log.Info("policy reloaded", "mode", current.Rule().Mode, "memory_bytes", current.Limits.Memory)
 	return nil
@@ -33,8 +38,12 @@ func (p *Proxy) reload() error {
 	if err != nil {
 		return err
 	}
-	if next.Metrics != p.policy.Load().Metrics {
+	old := p.policy.Load()
+	if next.Metrics != old.Metrics {
 		return errors.New("a change to [metrics] takes a restart")
+	}
+	if next.Admin != old.Admin {
+		return errors.New("a change to [admin] takes a restart")
 	}
 	unmatched, err := Endpoints(next)
 	if err != nil {
@@ -43,10 +52,10 @@ func (p *Proxy) reload() error {
 	// Each open listener must find its own entry in the new file, in any order, and none may be left over.
 	endpoints := make([]*session.Endpoint, len(p.listeners))
 	for i, l := range p.listeners {
-		old := l.endpoint.Load()
-		at := slices.IndexFunc(unmatched, func(e *session.Endpoint) bool { return e.Listen == old.Listen && e.Protocol == old.Protocol })
+		open := l.endpoint.Load()
+		at := slices.IndexFunc(unmatched, func(e *session.Endpoint) bool { return e.Listen == open.Listen && e.Protocol == open.Protocol })
 		if at < 0 {
-			return fmt.Errorf("moving or removing the %s listener on %s takes a restart", old.Protocol, old.Listen)
+			return fmt.Errorf("moving or removing the %s listener on %s takes a restart", open.Protocol, open.Listen)
 		}
 		endpoints[i] = unmatched[at]
 		unmatched = slices.Delete(unmatched, at, at+1)
@@ -59,5 +68,27 @@ func (p *Proxy) reload() error {
 	}
 	p.memory.SetLimit(next.Limits.Memory)
 	p.policy.Store(next)
+	if next.String() != old.String() { // A reload that only renews a certificate keeps the evidence.
+		p.hub.StartAfresh()
+	}
 	return nil
+}
+
+func (p *Proxy) logWarnings() {
+	for _, warning := range p.policy.Load().Warnings() {
+		p.log.Warn("the policy may not mean what it says", "warning", warning)
+	}
+}
+
+func (p *Proxy) leaveOldUpstreams() {
+	leaving := 0
+	p.clients.each(func(c *connection) {
+		if c.mustLeave() {
+			c.drain()
+			leaving++
+		}
+	})
+	if leaving > 0 {
+		p.log.Info("draining the connections to a replaced upstream", "connections", leaving)
+	}
 }

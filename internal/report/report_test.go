@@ -63,7 +63,7 @@ func TestARefusalSaysWhichAppAndStatement(t *testing.T) {
 	f.wantLines(t, 1, `level=WARN msg="upsert refused" protocol=postgres login=app client=192.0.2.7:4000 application="web\nlevel=ERROR" `+
 		`database=crm table=contacts key=contacts_pkey reason=hidden statement="INSERT ?"`+"\n")
 	wantCount(t, 1, f.hub.refusals, "contacts", "hidden")
-	wantCount(t, 1, f.hub.refused, "enforce")
+	wantCount(t, 1, f.hub.crossings, "enforce")
 }
 
 func TestObserveModeCountsNoRefusal(t *testing.T) {
@@ -87,8 +87,8 @@ func TestAStatementPastALimitIsNotCountedAsAnUpsert(t *testing.T) {
 
 func TestCountersExistBeforeTheirFirstStep(t *testing.T) {
 	f := newFixture(100)
-	f.Table("contacts", policy.Enforce)
-	for name, want := range map[string]int{"crossings": 2, "refusals": 4, "rejections": 6, "upstream_errors": 2} {
+	f.Bound(binding(t, "", "org_id"))
+	for name, want := range map[string]int{"crossings": 2, "refusals": 4, "rejections": 7, "upstream_errors": 2} {
 		if got, err := testutil.GatherAndCount(f.registry, "fenceproxy_"+name+"_total"); got != want || err != nil {
 			t.Errorf("%s has %d series, not %d: %v", name, got, want, err)
 		}
@@ -98,9 +98,9 @@ func TestCountersExistBeforeTheirFirstStep(t *testing.T) {
 func TestTheTableLabelIsBounded(t *testing.T) {
 	f := newFixture(1)
 	for i := range maxTables + 10 {
-		f.WouldKeep(Origin{}, fmt.Sprint("not UTF-8 \xff", i), nil)
+		f.Outcome(Origin{}, wouldKeep(fmt.Sprint("not UTF-8 \xff", i)))
 	}
-	wantCount(t, 10, f.hub.wouldKeep, otherTables)
+	wantCount(t, 10, f.hub.wouldKeep, Other)
 	if got := testutil.CollectAndCount(f.hub.wouldKeep); got != maxTables+1 {
 		t.Errorf("%d series", got)
 	}
@@ -116,15 +116,15 @@ func TestALongStatementIsCutBetweenCharacters(t *testing.T) {
 func TestAFloodIsDroppedAndCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(10)
-		for range 20 {
-			f.WouldKeep(Origin{}, "contacts", nil)
+		for i := range 20 {
+			f.Outcome(Origin{}, wouldKeep(fmt.Sprint("table", i)))
 		}
 		for range 20 {
 			f.Refusal(Origin{}, rewrite.Refusal{}, policy.Enforce)
 		}
 		f.wantLines(t, 5, "would be kept")
 		f.wantLines(t, 5, "upsert refused")
-		wantCount(t, 20, f.hub.refused, "enforce")
+		wantCount(t, 20, f.hub.crossings, "enforce")
 
 		time.Sleep(time.Second)
 		synctest.Wait()
@@ -141,33 +141,4 @@ func TestOnlyAnUnusualEndingIsLogged(t *testing.T) {
 	f.Ended(Origin{}, &wire.Error{Side: wire.Server, Err: io.EOF})
 	f.Ended(Origin{}, errors.New("bad packet"))
 	f.wantLines(t, 2, "level=INFO")
-}
-
-// A countedSource counts how often its origin is worked out.
-type countedSource int
-
-func (s *countedSource) Origin() Origin {
-	*s++
-	return Origin{Login: "app"}
-}
-
-func TestAnOutcomeIsCountedAndLoggedByWhatItIs(t *testing.T) {
-	f := newFixture(100)
-	var asked countedSource
-	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Inlined, Table: "notes", Kept: []string{"id"}})
-	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Inlined, Table: "notes", Kind: rewrite.Update})
-	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Verified, Table: "notes"}.WithoutVerdict())
-	if asked != 0 {
-		t.Errorf("the origin was worked out %d times for no log line", asked)
-	}
-	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Observed, Table: "notes", Kept: []string{"id"}, Observing: true})
-	f.Outcome(&asked, rewrite.Outcome{Action: rewrite.Rejected, Rejection: &rewrite.Rejection{Cause: rewrite.Form}})
-
-	for _, action := range []string{"inline", "unverified", "observed", "rejected"} {
-		wantCount(t, 1, f.hub.upserts, action)
-	}
-	wantCount(t, 1, f.hub.wouldKeep, "notes")
-	wantCount(t, 1, f.hub.rejections, "form")
-	f.wantLines(t, 1, "columns would be kept")
-	f.wantLines(t, 1, "statement rejected")
 }

@@ -20,6 +20,7 @@ type Handlers = map[policy.Protocol]session.Handler
 type Proxy struct {
 	Addr        string   // of the first listener
 	Addrs       []string // of them all
+	AdminAddr   string   // empty with no [admin]
 	MetricsAddr string   // empty with no [metrics]
 
 	t     testing.TB
@@ -45,7 +46,7 @@ func StartProxy(t testing.TB, text string, handlers Handlers) *Proxy {
 		t.Fatal(err)
 	}
 	p.Addrs, p.MetricsAddr = p.proxy.Addrs(), p.proxy.MetricsAddr()
-	p.Addr = p.Addrs[0]
+	p.Addr, p.AdminAddr = p.Addrs[0], p.proxy.AdminAddr()
 	t.Cleanup(func() {
 		p.proxy.Drain(t.Context()) // which has ended by now
 		if t.Failed() {
