@@ -13,7 +13,7 @@ export CGO_CFLAGS := -O2 -g -DHAVE_STRCHRNUL $(CGO_CFLAGS)
 endif
 endif
 
-.PHONY: fenceproxy test test-versions test-cluster test-orms test-drivers test-install lint fuzz demo bench dist clean
+.PHONY: fenceproxy test test-versions test-cluster test-orms test-drivers test-install lint lint-deploy fuzz demo bench dist clean
 
 fenceproxy:
 	$(GO) build -o $@ ./cmd/fenceproxy
@@ -47,6 +47,10 @@ lint:
 	@$(LINT) version 2>/dev/null | grep -q 'version $(LINT_VERSION:v%=%) ' || \
 		GOBIN=$(TOOLS) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	$(LINT) run
+
+# The linter is large, so it is not part of lint. The manifest's image is the user's own, and a sidecar has no policy of its own for the network.
+lint-deploy:
+	$(GO) run github.com/zegl/kube-score/cmd/kube-score@v1.20.0 score --ignore-test pod-networkpolicy deploy/sidecar.yaml
 
 # go test fuzzes one target at a time.
 fuzz:
