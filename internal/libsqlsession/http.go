@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/fenceproxy/fenceproxy/internal/hrana"
@@ -78,7 +79,10 @@ func (e *exchange) servePipeline() error {
 }
 
 // storesWrite reports whether a request stores a text that the baton must carry. The server can keep any other.
-func storesWrite(r hrana.Request) bool { return r.Type == hrana.StoreSQL && !onlyReads(*r.SQL) }
+// A text with a semicolon inside counts too, since a sequence could run it: see needsJob.
+func storesWrite(r hrana.Request) bool {
+	return r.Type == hrana.StoreSQL && (!onlyReads(*r.SQL) || strings.Contains(strings.TrimRight(*r.SQL, "; \t\r\n"), ";"))
+}
 
 // applyTexts follows store_sql and close_sql through a pipeline as if each succeeded, and puts in the texts
 // that are named by id. It returns the errors of the requests that are past a limit, by their places.
