@@ -165,10 +165,13 @@ func (r *race) round(pool *sql.DB, tenant string, round int, random *rand.Rand) 
 		r.landedAfterKill.Add(1)
 	}
 	const query = "SELECT COUNT(CASE WHEN org_id = ? AND (id = ? OR slug = ?) THEN 1 END), " +
-		"COUNT(CASE WHEN org_id <> writer THEN 1 END) FROM slots"
-	var own, overwritten int
-	if err := pool.QueryRow(query, tenant, id, slug).Scan(&own, &overwritten); err != nil {
+		"COUNT(CASE WHEN org_id <> writer THEN 1 END), @@autocommit FROM slots"
+	var own, overwritten, autocommit int
+	if err := pool.QueryRow(query, tenant, id, slug).Scan(&own, &overwritten, &autocommit); err != nil {
 		return err
+	}
+	if autocommit == 0 {
+		return errors.New("the session is left with autocommit off, so nothing more of it would commit")
 	}
 	if own == 0 || overwritten > 0 {
 		r.firstHarm.Do(func() {
