@@ -32,7 +32,8 @@ type source struct {
 	pipable bool
 }
 
-// readSource reports false for a source that does not fit its columns, which the server will reject.
+// readSource reports false for a source that does not fit its columns, which the server
+// will reject, and for VALUES with a cell such as record.*, which hides the places of the others.
 func (c *skipCheck) readSource() bool {
 	in, st := c.write.insert, c.st
 	width, known := 0, true
@@ -42,7 +43,7 @@ func (c *skipCheck) readSource() bool {
 			row := make([]cell, len(spans))
 			for i, span := range spans {
 				row[i] = readCell(st.Text, span, st.Mode)
-				known = known && span.End > span.Start
+				known = known && span.End > span.Start && !expands(st.Text[span.Start:span.End])
 			}
 			c.rows, width = append(c.rows, row), len(row)
 			known = known && width == len(c.rows[0])
