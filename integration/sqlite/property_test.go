@@ -65,6 +65,9 @@ func (g generator) upsert(firstTag int) upsert {
 		u.source = func(rows []string) string { return "SELECT " + strings.Join(rows, " UNION ALL SELECT ") + " WHERE 1" }
 	}
 	columns := slices.DeleteFunc([]string{"id", "a", "b"}, func(string) bool { return g.IntN(4) == 0 })
+	if len(columns) > 0 && g.IntN(8) == 0 {
+		columns = append(columns, columns[0])
+	}
 	u.columns = strings.Join(append([]string{"org_id", "tag"}, columns...), ", ")
 	for n := range 1 + g.IntN(3) {
 		values := []string{u.tenant, fmt.Sprint(firstTag + n)}

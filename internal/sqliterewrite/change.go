@@ -15,14 +15,10 @@ func (p *planner) planChange() {
 		return
 	}
 	m := p.decide(rewrite.Write{Kind: p.kind, Can: p.abilities()}, p.change)
-	pin := p.pinResolutions()
 	if p.kind == rewrite.Update {
 		replaced := p.decideReplacing(p.target, p.resolutionFor, p.request.Caller, "it can replace another row of "+p.tableName()+" by changing a key")
 		if replaced.Rejection != nil {
 			p.note(replaced.Outcome)
-		}
-		if p.resolution == sqlitecatalog.Replace {
-			pin = p.pinKeys()
 		}
 	}
 	r := rows{assigned: p.assignedRow(m, nil)}
@@ -30,9 +26,12 @@ func (p *planner) planChange() {
 	case p.plan.Rejection != nil:
 	case p.plan.Observing:
 		p.probeChange(m, r)
+	case p.resolution == sqlitecatalog.Replace:
+		p.permitChange(m, r)
+		p.bound(m, r, p.pinKeys())
 	default:
 		p.permitChange(m, r)
-		p.bound(m, r, pin)
+		p.bound(m, r, p.pinResolutions())
 	}
 }
 

@@ -50,6 +50,20 @@ func (in *insert) stages() (stages []stage) {
 	return stages
 }
 
+// What a filter gives for a row that fails nothing. A probe drops every row.
+const (
+	passRow = "1"
+	dropRow = "0"
+)
+
+func (in *insert) filter(s *source, pin string, stages []stage, pass string) *choice {
+	filter := &choice{}
+	in.addPin(filter, pin)
+	in.addPermits(filter, in.first, rows{sent: s.sent})
+	in.addStages(filter, s, stages, pass)
+	return filter
+}
+
 // addStages adds the lookups to a filter. pass is its value for a row that has been settled with no fault.
 func (in *insert) addStages(filter *choice, s *source, stages []stage, pass string) {
 	replaces := len(stages) > 0 && stages[len(stages)-1].meeting == in.replaced

@@ -110,15 +110,12 @@ func (in *insert) replacesOwnParents() bool {
 }
 
 func (in *insert) spell() {
-	s := in.newSource()
-	var filter choice
+	var pin string
 	if in.replaced != nil {
-		in.addPin(&filter, in.pinKeys())
+		pin = in.pinKeys()
 	} else {
-		in.addPin(&filter, in.pinResolutions())
+		pin = in.pinResolutions()
 	}
-	in.addPermits(&filter, in.first, rows{sent: s.sent})
-
 	// OR IGNORE gets a clause of its own. For a key that declares IGNORE, one would change the order in which SQLite checks the keys.
 	appendsClause := in.resolution == sqlitecatalog.Ignore && guarded(in.ignored)
 	stages := in.stages()
@@ -128,9 +125,14 @@ func (in *insert) spell() {
 			last = i
 		}
 	}
-	in.addStages(&filter, s, stages[:last+1], "1")
-
-	s.spell(&filter, "1", appendsClause)
+	// A CTE takes several times as long as one row's write, so a single row is tested where it stands if it can be.
+	s := in.newSource(len(in.rows) == 1)
+	filter := in.filter(s, pin, stages[:last+1], passRow)
+	if s.unrepeatable {
+		s = in.newSource(false)
+		filter = in.filter(s, pin, stages[:last+1], passRow)
+	}
+	s.spell(filter, passRow, appendsClause)
 	for i := range in.clauses {
 		in.guardClause(&in.clauses[i], in.onClause[i])
 	}
@@ -150,12 +152,8 @@ func (in *insert) spellProbe() {
 	if !judged && !slices.ContainsFunc(stages, func(s stage) bool { return guarded(s.meeting) }) {
 		return
 	}
-	s := in.newSource()
-	var filter choice
-	in.addPin(&filter, in.pinKeys())
-	in.addPermits(&filter, in.first, rows{sent: s.sent})
-	in.addStages(&filter, s, stages, "0")
-	s.spell(&filter, "0", false)
+	s := in.newSource(false)
+	s.spell(in.filter(s, in.pinKeys(), stages, dropRow), dropRow, false)
 	in.dropUnspellableProbe()
 }
 

@@ -14,18 +14,24 @@ func (p *planner) pinKeys() string {
 	return sqlitecatalog.FingerprintSQL(p.table.Name) + " IS " + sqlitelex.QuoteString(p.table.Fingerprint)
 }
 
-// pinResolutions is for a statement that leaves conflicts to the table, which could be rebuilt to
-// declare ON CONFLICT REPLACE. It reads one row, and still holds after ADD COLUMN or CREATE INDEX.
-// It returns the empty string where no pin is needed.
+// pinResolutions is for a statement that leaves conflicts to the table, which could be rebuilt to declare
+// ON CONFLICT REPLACE. It returns the empty string where no pin is needed.
 func (p *planner) pinResolutions() string {
-	if p.resolution != sqlitecatalog.Unstated || p.takesEveryConflict() || p.kind == rewrite.Delete || p.table.Type != sqlitecatalog.Ordinary {
+	switch {
+	case p.resolution != sqlitecatalog.Unstated, p.takesEveryConflict(), p.kind == rewrite.Delete, p.table.Type != sqlitecatalog.Ordinary:
+		return ""
+	case p.target.mentionsConflict:
+		return p.pinKeys()
+	case len(p.table.Triggers) == 0:
+		// OR ABORT costs nothing, and is what these facts mean. Under any others it can only turn an
+		// outcome into a violation, after which the facts are checked. It would override a trigger's own OR clause.
+		p.close(p.with.Limit, " OR ABORT")
+		p.plan.statesAbort = true
 		return ""
 	}
-	if p.target.mentionsConflict {
-		return p.pinKeys()
-	}
+	// This reads one row, and still holds after ADD COLUMN or CREATE INDEX.
 	return "EXISTS (SELECT 1 FROM " + sqlitecatalog.SchemaTable(p.table.Name) + " WHERE rowid = " + p.table.SchemaRow +
-		" AND name = " + sqlitelex.QuoteString(p.table.Name.Name) + " AND sql NOT GLOB '*[Ff][Ll][Ii][Cc][Tt]*')"
+		" AND name = " + sqlitelex.QuoteString(p.table.Name.Name) + " AND NOT instr(upper(sql), 'CONFLICT'))"
 }
 
 // pinMissingTable leaves it to SQLite to say that there is no such table. If there is one by then, the statement does not run unfenced.

@@ -55,6 +55,8 @@ type Plan struct {
 	policy *policy.Policy
 	basis  []lookup
 	edits  edits
+	// statesAbort is set if SQL has an OR ABORT that the statement lacks.
+	statesAbort bool
 }
 
 // A lookup is one of the answers that a plan was made from.
@@ -107,17 +109,27 @@ func (s *Session) Disprove(plan *Plan) {
 	}
 }
 
-// Outdated reads a plan's facts again, and reports whether they have changed. If so, the statement should be planned
+// Outdated reports whether a plan's facts have changed. If so they are dropped, and the statement should be planned
 // and run anew. Ask after a refusal, which may name the wrong key, and after an error for which MayBeStale holds.
 func (s *Session) Outdated(plan *Plan, request Request) (bool, error) {
-	s.Disprove(plan)
 	for _, l := range plan.basis {
-		target, err := s.lookup(l.name, request)
-		if err != nil || !target.sameFacts(l.target) {
+		changed, err := s.changed(l, request)
+		if changed {
+			s.Disprove(plan)
+		}
+		if changed || err != nil {
 			return true, err
 		}
 	}
 	return false, nil
+}
+
+func (s *Session) changed(l lookup, request Request) (bool, error) {
+	if l.target != nil {
+		return l.target.changed(request.Query)
+	}
+	target, err := s.lookup(l.name, request)
+	return target != nil, err
 }
 
 func (s *Session) lookup(name policy.TableName, request Request) (*Target, error) {

@@ -23,11 +23,16 @@ type source struct {
 	// columns lists the columns that get a value: first the app's, of which there are given, and then those that were added.
 	columns []rewrite.ColumnID
 	given   int
+	// positions has each column's place in that list. Of several SQLite takes the first, but for the rowid the last.
+	positions map[rewrite.ColumnID]int
 	// fallbacks has, by position, what stands in for a NULL of the app's, or the value of an added column.
 	fallbacks map[int]string
-	// sent is the row that the filter is testing. read is set once anything has used it.
+	// sent is the row that the filter is testing. read is set once it has been read from the CTE.
 	sent row
 	read bool
+	// repeated has the values of the only row, if sent is to repeat them. unrepeatable is set if it has met one that it cannot.
+	repeated     []span
+	unrepeatable bool
 }
 
 // listedColumns returns the column for each value of a sent row.
@@ -46,10 +51,18 @@ func (w *write) listedColumns(table *sqlitecatalog.Table) (columns []rewrite.Col
 	return columns
 }
 
-func (in *insert) newSource() *source {
+func (in *insert) newSource(repeats bool) *source {
 	s := &source{planner: in.planner, columns: in.listedColumns(in.table), fallbacks: map[int]string{}}
-	s.given = len(s.columns)
+	s.given, s.positions = len(s.columns), map[rewrite.ColumnID]int{}
+	for at, id := range s.columns {
+		if id != rewrite.NoColumn && (s.position(id) < 0 || in.table.Columns[id].Rowid) {
+			s.positions[id] = at
+		}
+	}
 	s.sent = in.computed(s.value)
+	if repeats {
+		s.repeated, s.sent = s.Split(s.Inside(s.rows[0])), in.computed(s.repeatedValue)
+	}
 	// VALUES has no DEFAULT, so ORMs send NULL for a tenant that the app left out. That is stamped too.
 	if in.first.Stamp != rewrite.NoStamp {
 		s.fallbacks[s.place(in.target.Binding.Tenants[0])] = sqlitelex.QuoteString(in.first.Tenant.Value)
@@ -57,20 +70,19 @@ func (in *insert) newSource() *source {
 	return s
 }
 
-// position finds the value that SQLite takes for a column: of several the first, but for the rowid the last.
+// position finds the value that SQLite takes for a column, or returns -1.
 func (s *source) position(id rewrite.ColumnID) int {
-	found := -1
-	for at, column := range s.columns {
-		if column == id && (found < 0 || s.table.Columns[id].Rowid) {
-			found = at
-		}
+	at, listed := s.positions[id]
+	if !listed {
+		return -1
 	}
-	return found
+	return at
 }
 
 // place is position, and adds the column if the app has not listed it.
 func (s *source) place(id rewrite.ColumnID) int {
 	if s.position(id) < 0 {
+		s.positions[id] = len(s.columns)
 		s.columns = append(s.columns, id)
 	}
 	return s.position(id)
@@ -91,6 +103,37 @@ func (s *source) value(id rewrite.ColumnID) string {
 	return withAffinity(sentRows+"."+valueName(at), column.Affinity)
 }
 
+// repeatedValue is value for a single row that has no CTE. Only a literal or a parameter is sure to be the same twice.
+func (s *source) repeatedValue(id rewrite.ColumnID) string {
+	column := &s.table.Columns[id]
+	at := s.position(id)
+	var values []string
+	switch {
+	case at < 0 || at >= s.given:
+	case at < len(s.repeated) && isConstant(s.Tokens, s.repeated[at]):
+		values = append(values, s.copyOf(s.repeated[at], nil))
+	default:
+		s.unrepeatable = true
+	}
+	switch {
+	case s.fallbacks[at] != "":
+		values = append(values, s.fallbacks[at])
+	case column.Default != "" && (at < 0 || s.replacesNull(column)):
+		tokens := sqlitelex.Cut(column.Default)
+		s.unrepeatable = s.unrepeatable || !isConstant(tokens, tokens.All())
+		values = append(values, "("+column.Default+")")
+	}
+	if values == nil {
+		return "NULL"
+	}
+	return withAffinity(coalesce(values), column.Affinity)
+}
+
+func isConstant(t *sqlitelex.Tokens, e span) bool {
+	kind := t.Kind(e.First)
+	return e.Len() == 1 && (kind == sqlitelex.String || kind == sqlitelex.Literal || kind == sqlitelex.Param || t.Is(e.First, "null"))
+}
+
 func valueName(position int) string { return "v" + strconv.Itoa(position+1) }
 
 func valueNames(count int) string {
@@ -104,7 +147,7 @@ func valueNames(count int) string {
 // spell makes the edits. pass is the filter's value for a row that fails nothing, and needsClause says that one is to follow.
 func (s *source) spell(filter *choice, pass string, needsClause bool) {
 	condition := filter.otherwise(pass)
-	if condition == "1" && len(s.fallbacks) == 0 && (!needsClause || s.rows != nil) {
+	if condition == passRow && len(s.fallbacks) == 0 && (!needsClause || s.rows != nil) {
 		return
 	}
 	if s.defaultValues && len(s.columns) == 0 {
@@ -113,7 +156,7 @@ func (s *source) spell(filter *choice, pass string, needsClause bool) {
 	}
 	s.listColumns()
 	switch {
-	case s.rows != nil && !s.read && pass == "1":
+	case s.rows != nil && !s.read && pass == passRow:
 		s.spellInPlace(filter)
 	case !s.read && len(s.fallbacks) == 0:
 		s.surround(s.source, "SELECT * FROM (", ") WHERE "+condition)
@@ -138,13 +181,13 @@ func (s *source) listColumns() {
 	s.after(s.columnList.Limit-1, ", "+strings.Join(names, ", "))
 }
 
-// spellInPlace edits the rows of VALUES. The filter names no row, so the first value can carry it.
+// spellInPlace edits the rows of VALUES. The filter goes into the first row, behind every parameter that it may repeat.
+// It gives 1 if it does not raise, and no value equals the NULL that is made of that.
 func (s *source) spellInPlace(filter *choice) {
-	prefix, suffix := filter.around()
-	first := s.Split(s.Inside(s.rows[0]))[0]
-	carries := filter.arms.Len() > 0 && first.Len() > 0
+	last := s.lastTakenValue()
+	carries := filter.arms.Len() > 0 && last.Len() > 0
 	if carries {
-		s.before(first.First, prefix)
+		s.before(last.First, "nullif(")
 	}
 	// The only fallback here is the stamp.
 	for at, stamp := range s.fallbacks {
@@ -155,13 +198,24 @@ func (s *source) spellInPlace(filter *choice) {
 		}
 	}
 	if carries {
-		s.after(first.Limit-1, suffix)
+		s.after(last.Limit-1, ", nullif("+filter.otherwise(passRow)+", 1))")
 	}
 	if len(s.columns) > s.given {
 		for _, open := range s.rows {
 			s.after(s.Inside(open).Limit-1, ", "+s.fallbacks[s.given])
 		}
 	}
+}
+
+// lastTakenValue returns the last value of the first row that SQLite evaluates. It skips one for a column that is listed twice.
+func (s *source) lastTakenValue() span {
+	values := s.Split(s.Inside(s.rows[0]))
+	for at := min(len(values), s.given) - 1; at > 0; at-- {
+		if s.position(s.columns[at]) == at {
+			return values[at]
+		}
+	}
+	return values[0]
 }
 
 func (s *source) stampValue(open, at int, stamp string) {

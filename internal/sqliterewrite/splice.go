@@ -52,8 +52,10 @@ func (p *Plan) OriginalOffset(offset int) int {
 	return offset - grown
 }
 
-// MayBeStale reports whether a server error may be due to a plan that was spelt for an older schema. Nothing has run then.
-func (p *Plan) MayBeStale(message string) bool { return p.Changed() && IsCompileError(message) }
+// MayBeStale reports whether a server error may be due to a plan that was spelt for an older schema. Nothing has been written then.
+func (p *Plan) MayBeStale(message string) bool {
+	return p.Changed() && (IsCompileError(message) || p.statesAbort && strings.Contains(message, "constraint failed"))
+}
 
 // IsCompileError reports whether a server error is one of those with which SQLite declines to compile a statement, and whose cause a splice can change.
 func IsCompileError(message string) bool {

@@ -55,20 +55,15 @@ func (t *Target) size() (bytes int) {
 	return bytes
 }
 
-// sameFacts reports whether two targets, which may be nil, were read from the same definitions.
-func (t *Target) sameFacts(other *Target) bool {
-	if t == nil || other == nil {
-		return t == other
-	}
-	return t.Facts.SchemaRow == other.Facts.SchemaRow && slices.Equal(t.fingerprints(), other.fingerprints())
-}
-
-func (t *Target) fingerprints() (all []string) {
+// changed asks, in one query, whether any definition that the target was read from is now another.
+func (t *Target) changed(query sqlitecatalog.Query) (bool, error) {
+	var fingerprints, columns []string
 	for _, facts := range t.relatives {
-		all = append(all, facts.Name.Schema+"."+facts.Fingerprint)
+		fingerprints = append(fingerprints, facts.Fingerprint)
+		columns = append(columns, "coalesce("+sqlitecatalog.FingerprintSQL(facts.Name)+", '')")
 	}
-	slices.Sort(all)
-	return all
+	rows, err := query("SELECT " + strings.Join(columns, ", "))
+	return err == nil && (len(rows) != 1 || !slices.Equal(rows[0], fingerprints)), err
 }
 
 // relatives is the catalog as rewrite.Trace wants it. It reads each table once, however its name is spelt.

@@ -1,0 +1,10 @@
+CREATE TABLE docs (id INTEGER PRIMARY KEY, org_id TEXT, slug TEXT UNIQUE, body TEXT);
+CREATE TABLE parts (id INTEGER PRIMARY KEY, doc INTEGER REFERENCES docs, body);
+CREATE TABLE tags (org_id, name UNIQUE ON CONFLICT REPLACE);
+CREATE TABLE mail (org_id, address DEFAULT (hex(randomblob(4))));
+CREATE UNIQUE INDEX mail_lower ON mail (lower(address));
+CREATE TABLE noted (org_id, name UNIQUE);
+CREATE TRIGGER note AFTER INSERT ON noted BEGIN INSERT INTO docs (slug) VALUES (new.name); END;
+CREATE TABLE held (org_id, name UNIQUE, gone);
+CREATE TABLE watched (org_id, name UNIQUE);
+CREATE TABLE lands (code PRIMARY KEY);
