@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 
+	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/internal/sqliterewrite"
 	"github.com/fenceproxy/fenceproxy/tenant"
 )
@@ -17,6 +18,8 @@ type conn struct {
 	// Such a driver shares a script's arguments out among its statements, and prepares only a script's first.
 	countsParams bool
 
+	// running is the statement in hand.
+	running     sqliterewrite.Statement
 	transaction transactionState
 	// defined is set while the transaction holds DDL, which its end publishes or undoes.
 	defined bool
@@ -32,6 +35,11 @@ const (
 	begun                       // a transaction is open, and may not hold the write lock yet
 	writing
 )
+
+// Origin describes the statement in hand. It leaves the DSN out, since that may hold a key.
+func (c *conn) Origin() report.Origin {
+	return report.Origin{Login: c.role.User, Statement: c.running.Redacted()}
+}
 
 // follow notes the effect of a statement that has run, or has failed with err.
 func (c *conn) follow(verb sqliterewrite.Verb, err error) {

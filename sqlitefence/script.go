@@ -26,6 +26,16 @@ type answer struct {
 	rows   driver.Rows
 }
 
+// changedRows reports whether a write that has succeeded may have changed a row. Through Query, only RETURNING tells.
+func (a answer) changedRows() bool {
+	if a.result != nil {
+		count, err := a.result.RowsAffected()
+		return err != nil || count > 0
+	}
+	returned, ok := a.rows.(*rows)
+	return !ok || !returned.empty || len(returned.first) == 0
+}
+
 // send runs SQL as it is, in the manner of the app's call.
 func (c *conn) send(call call, sql string) (a answer, err error) {
 	switch {
@@ -69,6 +79,7 @@ func (c *conn) runScript(call call, script string) (answer, error) {
 
 // run runs one statement.
 func (c *conn) run(call call, statement sqliterewrite.Statement) (a answer, err error) {
+	c.running = statement
 	if statement.Verb == sqliterewrite.Write {
 		a, err = c.write(call, statement)
 	} else {
@@ -78,9 +89,10 @@ func (c *conn) run(call call, statement sqliterewrite.Statement) (a answer, err 
 		err = c.inAppsTerms(call, statement, err)
 	}
 	if err == nil && statement.HoldsUpsert {
-		c.reporter.Routine(c.origin(statement))
+		c.reporter.Routine(c.Origin())
 	}
 	c.follow(statement.Verb, err)
+	c.running = sqliterewrite.Statement{}
 	return a, err
 }
 

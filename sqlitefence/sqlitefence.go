@@ -49,6 +49,7 @@ func Open(driverName, dsn, policyFile string, options ...Option) (*sql.DB, error
 	f.role = p.Role(s.role)
 	f.sources = tenant.SourcesOf(f.policy, f.role, tenant.NoStore)
 	f.reporter = report.NewHub(f.metrics, s.log, func() int { return p.Log.LinesPerSecond }).Reporter(policy.SQLite)
+	f.reporter.Identify(report.Client{Login: s.role})
 	if f.metrics.err != nil {
 		f.metrics.undo()
 		return nil, fmt.Errorf("sqlitefence: register the metrics: %w; prometheus.WrapRegistererWith can set several databases apart", f.metrics.err)

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/internal/sqliterewrite"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
@@ -144,8 +143,11 @@ func (w write) attempt(plan *sqliterewrite.Plan) (a answer, again bool, err erro
 	if plan.Changed() && err != nil {
 		again, err = w.translate(plan, &outcome, err)
 	}
+	if plan.IfNoRow != "" && err == nil {
+		w.checkMissed(plan, a)
+	}
 	if !again {
-		w.report(outcome)
+		w.reporter.Outcome(w.conn, outcome)
 	}
 	return a, again, err
 }
@@ -161,7 +163,7 @@ func (w write) reject(plan *sqliterewrite.Plan) (a answer, again bool, err error
 			return a, again && err == nil, err
 		}
 	}
-	w.report(plan.Outcome)
+	w.reporter.Outcome(w.conn, plan.Outcome)
 	return a, false, plan.Rejection
 }
 
@@ -181,7 +183,7 @@ func (w write) probe(plan *sqliterewrite.Plan) (outcome rewrite.Outcome, again b
 	case signal.Kind == sqliterewrite.Mixed:
 		return rewrite.Outcome{Kind: plan.Kind, Action: rewrite.WouldReject, Table: plan.Table, Rejection: signal.Rejection()}, false
 	}
-	w.reporter.Refusal(w.origin(w.statement), signal.Refusal, policy.Observe)
+	w.reporter.Refusal(w.Origin(), signal.Refusal, policy.Observe)
 	return plan.Outcome, false
 }
 
@@ -206,7 +208,7 @@ func (w write) translate(plan *sqliterewrite.Plan, outcome *rewrite.Outcome, err
 		outcome.Action, outcome.Rejection = rewrite.Rejected, signal.Rejection()
 		return false, outcome.Rejection
 	}
-	w.reporter.Refusal(w.origin(w.statement), signal.Refusal, policy.Enforce)
+	w.reporter.Refusal(w.Origin(), signal.Refusal, policy.Enforce)
 	if signal.Kind == sqliterewrite.Denied {
 		return false, w.denial(signal.Table)
 	}
@@ -218,16 +220,18 @@ func (w write) translate(plan *sqliterewrite.Plan, outcome *rewrite.Outcome, err
 	return false, w.violation(signal.Violation)
 }
 
-func (w write) report(outcome rewrite.Outcome) {
-	// Only these two write to the log, and an origin takes time to make.
-	if outcome.Rejection != nil || outcome.Observing && len(outcome.Kept) > 0 {
-		w.reporter.Outcome(w.origin(w.statement), outcome)
+// checkMissed reports a foreign row that a bound has left out, if the statement has changed no other.
+func (w write) checkMissed(plan *sqliterewrite.Plan, a answer) {
+	if a.changedRows() {
 		return
 	}
-	w.reporter.Outcome(nil, outcome)
-}
-
-// origin leaves the DSN out, since it may hold a key.
-func (c *conn) origin(statement sqliterewrite.Statement) report.Origin {
-	return report.Origin{Login: c.role.User, Statement: statement.Redacted()}
+	w.wantsRows = false
+	_, err := w.send(w.call, plan.IfNoRow)
+	if err == nil {
+		return
+	}
+	signal, found := sqliterewrite.ReadSignal(w.mark, err.Error())
+	if found {
+		w.reporter.Refusal(w.Origin(), signal.Refusal, policy.Enforce)
+	}
 }

@@ -14,7 +14,7 @@ func (p *planner) planChange() {
 	if p.target.Binding.LeftAlone() {
 		return
 	}
-	m := p.decide(rewrite.Write{Kind: p.kind, Can: p.abilities()}, p.change)
+	m := p.decide(rewrite.Write{Kind: p.kind}, p.change)
 	if p.kind == rewrite.Update {
 		replaced := p.decideReplacing(p.target, p.resolutionFor, p.request.Caller, "it can replace another row of "+p.tableName()+" by changing a key")
 		if replaced.Rejection != nil {
@@ -25,13 +25,29 @@ func (p *planner) planChange() {
 	switch {
 	case p.plan.Rejection != nil:
 	case p.plan.Observing:
-		p.probeChange(m, r)
+		if m.Action == rewrite.Observed {
+			p.probeChange(m, r)
+			p.dropUnspellableProbe()
+		}
 	case p.resolution == sqlitecatalog.Replace:
-		p.permitChange(m, r)
-		p.bound(m, r, p.pinKeys())
+		p.spellChange(m, r, p.pinKeys())
 	default:
-		p.permitChange(m, r)
-		p.bound(m, r, p.pinResolutions())
+		p.spellChange(m, r, p.pinResolutions())
+	}
+}
+
+func (p *planner) spellChange(m *meeting, r rows, pin string) {
+	p.permitChange(m, r)
+	p.bound(m, r, pin)
+	if len(m.Checks) == 0 || p.unspellable != "" {
+		return
+	}
+	// The probe is another text, so it has a planner of its own.
+	prober, reporting := *p, *m
+	prober.edits, reporting.Miss, reporting.Permits = nil, rewrite.Report, nil
+	prober.probeChange(&reporting, r)
+	if prober.unspellable == "" {
+		p.plan.IfNoRow = prober.edits.apply(p.Text)
 	}
 }
 
@@ -120,18 +136,14 @@ func (p *planner) permitChange(m *meeting, r rows) {
 
 // probeChange makes a statement that changes no row, and raises at the first that enforce would pass over or deny.
 func (p *planner) probeChange(m *meeting, r rows) {
-	if m.Action != rewrite.Observed {
-		return
-	}
 	var guard choice
 	if p.change.where.Len() > 0 {
 		// SQLite may test this term before the app's.
 		guard.when("CASE WHEN "+p.copyOf(p.change.where, nil)+" THEN 0 ELSE 1 END", "0")
 	}
-	p.addChecks(&guard, m, r, p.keyPiece(nil))
+	p.addChecks(&guard, m, r, nil)
 	p.addPermits(&guard, m, r)
-	p.addCondition(p.change.where, guard.otherwise("0"))
-	p.dropUnspellableProbe()
+	p.addCondition(p.change.where, guard.otherwise(dropRow))
 }
 
 // dropUnspellableProbe lets an observed statement go without a verdict.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fenceproxy/fenceproxy/internal/sqlitecatalog"
 	"github.com/fenceproxy/fenceproxy/internal/sqlitelex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
@@ -13,6 +14,8 @@ type meeting struct {
 	rewrite.Plan
 	// assigned has the column and the expression for each of the decision's assignments.
 	assigned []assigned
+	// where is the app's own condition, and may be empty.
+	where span
 }
 
 type assigned struct {
@@ -99,6 +102,9 @@ func (p *planner) unscoped(check rewrite.Check, r rows) string {
 
 // reason spells the field of a signal that says why a row failed a check.
 func (p *planner) reason(m *meeting, check rewrite.Check, r rows) string {
+	if p.kind != rewrite.Insert {
+		return reasonPiece(rewrite.Missed)
+	}
 	var reason choice
 	if m.Tenant.None() && (check.Kind == rewrite.SameTenant || check.Kind == rewrite.SameParent) {
 		reason.when(p.unscoped(check, r), reasonPiece(rewrite.Unscoped))
@@ -107,15 +113,27 @@ func (p *planner) reason(m *meeting, check rewrite.Check, r rows) string {
 }
 
 // addChecks adds an arm for each check that the stored row can fail. Only CASE fixes the order, and so keeps
-// the app's own expressions from a row out of reach. key spells the fields that name the key.
-func (p *planner) addChecks(guard *choice, m *meeting, r rows, key string) {
+// the app's own expressions from a row out of reach. The row was met through one of the keys, if there are any.
+func (p *planner) addChecks(guard *choice, m *meeting, r rows, keys []*sqlitecatalog.Key) {
 	for _, check := range m.Checks {
 		miss := "0"
 		if m.Miss != rewrite.PassOver {
-			miss = p.raise(Refused, p.reason(m, check, r), key)
+			miss = p.raise(Refused, p.reason(m, check, r), p.sparedPiece(m, r.sent), p.checkCrossing(m, r, keys), p.byKey(keys, r, p.keyPiece))
 		}
 		guard.when(not(p.passes(m, check, r)), miss)
 	}
+}
+
+// byKey spells something of the first key on which the rows collide. With no keys, spell gets nil.
+func (p *planner) byKey(keys []*sqlitecatalog.Key, r rows, spell func(*sqlitecatalog.Key) string) string {
+	if len(keys) == 0 {
+		return spell(nil)
+	}
+	var met choice
+	for _, key := range keys[:len(keys)-1] {
+		met.when(p.collides(key, r.compared), spell(key))
+	}
+	return met.otherwise(spell(keys[len(keys)-1]))
 }
 
 func (p *planner) isVisible(c *condition) string {
@@ -148,6 +166,6 @@ func (p *planner) addPermits(guard *choice, m *meeting, r rows) {
 			column := &p.table.Columns[permit.Column]
 			other = collate(subject(permit.Column), column.Collation) + " <> " + tenantAs(m.Tenant.Value, column)
 		}
-		guard.when(other, p.raise(Denied, reasonPiece(permit.Reason)))
+		guard.when(other, p.raise(Denied, reasonPiece(permit.Reason), emptyPiece, p.permitCrossing(m, subject)))
 	}
 }

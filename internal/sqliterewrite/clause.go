@@ -55,17 +55,9 @@ func (p *planner) ordinaryColumn() rewrite.ColumnID {
 
 // clauseGuard spells the checks for a row that was met through one of the keys.
 func (in *insert) clauseGuard(m *meeting, keys []*sqlitecatalog.Key) *choice {
-	var last *sqlitecatalog.Key
-	var met choice
-	for i, key := range keys {
-		last = key
-		if i < len(keys)-1 {
-			met.when(in.collides(key, in.excludedAsSent), in.keyPiece(key))
-		}
-	}
 	guard := &choice{}
 	r := rows{sent: in.excludedRow, compared: in.excludedAsSent, assigned: in.assignedRow(m, nil)}
-	in.addChecks(guard, m, r, met.otherwise(in.keyPiece(last)))
+	in.addChecks(guard, m, r, keys)
 	return guard
 }
 

@@ -77,7 +77,7 @@ func (in *insert) addStages(filter *choice, s *source, stages []stage, pass stri
 		met := " FROM " + qualifiedName(in.table) + " AS " + sqlitelex.QuoteName(in.rowName) + " WHERE " + in.collides(stage.key, s.sent)
 		if in.filters(stage) {
 			var guard choice
-			in.addChecks(&guard, m, rows{sent: s.sent, compared: s.sent, assigned: in.assignedRow(m, s.sent)}, in.keyPiece(stage.key))
+			in.addChecks(&guard, m, rows{sent: s.sent, compared: s.sent, assigned: in.assignedRow(m, s.sent)}, []*sqlitecatalog.Key{stage.key})
 			// The guard is the subquery's result, so it sees only the row that collides. It raises or gives 0.
 			filter.when("(SELECT "+guard.otherwise("0")+met+")", "0")
 		}
@@ -113,7 +113,7 @@ func (in *insert) addBatchChecks(filter *choice, s *source, stages []stage, repl
 		}
 		shared := "EXISTS (SELECT 1 FROM " + sentRows + " WHERE " + strings.Join(present, " AND ") +
 			" GROUP BY " + strings.Join(values, ", ") + " HAVING " + mixed + ")"
-		filter.when(shared, in.raise(Refused, reasonPiece(rewrite.Foreign), in.keyPiece(stage.key)))
+		filter.when(shared, in.raise(Refused, reasonPiece(rewrite.Foreign), in.sparedPiece(stage.meeting, nil), emptyPiece, in.keyPiece(stage.key)))
 	}
 	if replaces && guarded(in.replaced) {
 		in.addMixedCheck(filter, s, stages)

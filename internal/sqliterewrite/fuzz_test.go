@@ -39,7 +39,7 @@ func FuzzPlan(f *testing.F) {
 		if plan.Rejection != nil && plan.Rejection.Cause == rewrite.Syntax && !strings.Contains(script, "tenant=") {
 			t.Fatalf("SQLite reads it, and the fence does not: %v", plan.Rejection)
 		}
-		for _, sql := range slices.DeleteFunc([]string{plan.SQL, plan.Probe}, func(sql string) bool { return sql == "" }) {
+		for _, sql := range slices.DeleteFunc([]string{plan.SQL, plan.Probe, plan.IfNoRow}, func(sql string) bool { return sql == "" }) {
 			sent, more := sqliterewrite.Read(sql)
 			err := b.compile(strings.TrimRight(sql, "; "))
 			if err != nil || more != "" || sent.Params() != statement.Params() {

@@ -23,6 +23,7 @@ type insert struct {
 
 func (p *planner) planInsert() {
 	if p.target.Binding.LeftAlone() {
+		p.decide(rewrite.Write{Kind: p.plan.Kind}, change{})
 		return
 	}
 	in := &insert{planner: p}
@@ -47,7 +48,6 @@ func (p *planner) planInsert() {
 }
 
 func (in *insert) decideAll() {
-	can := in.abilities()
 	for i := range in.table.Keys {
 		if in.mayCollide(in.table, &in.table.Keys[i]) {
 			in.keys = append(in.keys, &in.table.Keys[i])
@@ -55,7 +55,7 @@ func (in *insert) decideAll() {
 	}
 	// A skip claims a named key and lists none, so that it is always guarded. A guard costs less than a pin of the keys.
 	for _, c := range in.clauses {
-		w := rewrite.Write{Kind: rewrite.Merge, Route: rewrite.ByNamedKey, Can: can}
+		w := rewrite.Write{Kind: rewrite.Merge, Route: rewrite.ByNamedKey}
 		switch {
 		case c.nothing != 0:
 			w.Kind = rewrite.Skip
@@ -65,19 +65,14 @@ func (in *insert) decideAll() {
 		in.onClause = append(in.onClause, in.decide(w, c.change))
 	}
 	if in.resolves(sqlitecatalog.Replace) {
-		in.replaced = in.decide(rewrite.Write{Kind: rewrite.Replace, Can: can}, change{})
+		in.replaced = in.decide(rewrite.Write{Kind: rewrite.Replace}, change{})
 	}
 	if in.resolves(sqlitecatalog.Ignore) {
-		w := rewrite.Write{Kind: rewrite.Ignore, Route: rewrite.ByNamedKey, Can: can}
-		// Views and virtual tables take no conflict clause.
-		if in.table.Type != sqlitecatalog.Ordinary {
-			w.Can = 0
-		}
-		in.ignored = in.decide(w, change{})
+		in.ignored = in.decide(rewrite.Write{Kind: rewrite.Ignore, Route: rewrite.ByNamedKey}, change{})
 	}
 	all := slices.DeleteFunc(append(slices.Clone(in.onClause), in.replaced, in.ignored), func(m *meeting) bool { return m == nil })
 	if len(all) == 0 {
-		all = append(all, in.decide(rewrite.Write{Kind: rewrite.Insert, Can: can}, change{}))
+		all = append(all, in.decide(rewrite.Write{Kind: rewrite.Insert}, change{}))
 	}
 	in.first = all[0]
 }

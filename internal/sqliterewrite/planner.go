@@ -44,6 +44,7 @@ func (p *planner) run() error {
 	}
 	switch {
 	case p.target == nil:
+		p.plan.Why = "there is no such table"
 		p.pinMissingTable()
 	case p.unreadable:
 		p.planUnreadable()
@@ -123,7 +124,7 @@ func (p *planner) cannotSpell(why string) { p.unspellable = cmp.Or(p.unspellable
 
 // giveUp makes the statement opaque. One that is let through goes as it was sent.
 func (p *planner) giveUp(outcome rewrite.Outcome) {
-	p.plan.Outcome, p.edits = outcome, nil
+	p.plan.Outcome, p.plan.IfNoRow, p.edits = outcome, "", nil
 }
 
 func (p *planner) finish() {
@@ -155,21 +156,24 @@ func (p *planner) planUnreadable() {
 
 // decide asks about one way of meeting a row, and folds the answer into the statement's outcome.
 func (p *planner) decide(w rewrite.Write, c change) *meeting {
-	m := &meeting{}
+	m := &meeting{where: c.where}
 	w.Assigned, m.assigned = p.describe(p.table, c)
 	w.Reveals = p.returning
+	w.Can, w.Unable = p.abilities(w.Kind)
 	m.Plan = p.target.Binding.Decide(&w, p.request.Caller)
 	p.note(m.Outcome)
 	return m
 }
 
 // abilities leaves out CanVerify, since a savepoint adds nothing: a guard's error undoes its statement and no more.
-func (p *planner) abilities() rewrite.Abilities {
-	// A probe would change what this function returns to the statement that follows it.
-	if p.Holds(p.All(), "changes") {
-		return rewrite.CanInline
+func (p *planner) abilities(kind rewrite.Kind) (can rewrite.Abilities, unable string) {
+	switch {
+	case kind == rewrite.Ignore && p.table.Type != sqlitecatalog.Ordinary:
+		return 0, "a view or a virtual table takes no conflict clause"
+	case p.Holds(p.All(), "changes"):
+		return rewrite.CanInline, "a check ahead of it would alter what changes() returns"
 	}
-	return rewrite.CanInline | rewrite.CanObserve
+	return rewrite.CanInline | rewrite.CanObserve, ""
 }
 
 // note keeps the gravest of a statement's outcomes, and the kept columns of all.
@@ -180,7 +184,7 @@ func (p *planner) note(outcome rewrite.Outcome) {
 			kept = append(kept, name)
 		}
 	}
-	if outcome.Action > p.plan.Action || outcome.Action == p.plan.Action && !p.plan.Counted() {
+	if outcome.Action > p.plan.Action || p.plan.Action == rewrite.Unfenced {
 		p.plan.Outcome = outcome
 	}
 	p.plan.Kept, p.plan.Observing = kept, outcome.Observing

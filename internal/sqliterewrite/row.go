@@ -44,7 +44,9 @@ func withAffinity(value string, affinity sqlitecatalog.Affinity) string {
 	case sqlitecatalog.Text:
 		return "CASE WHEN typeof(" + value + ") IN ('integer', 'real') THEN CAST(" + value + " AS TEXT) ELSE " + value + " END"
 	case sqlitecatalog.Numeric:
-		return "CASE WHEN " + number + " = +" + value + " THEN " + number + " ELSE " + value + " END"
+		// The column stores 1.0 as 1, which an expression such as lower() can tell apart.
+		whole := "CAST(" + number + " AS INTEGER)"
+		return "CASE WHEN " + whole + " = +" + value + " THEN " + whole + " WHEN " + number + " = +" + value + " THEN " + number + " ELSE " + value + " END"
 	case sqlitecatalog.Real:
 		return "CASE WHEN " + number + " = +" + value + " THEN CAST(" + value + " AS REAL) ELSE " + value + " END"
 	default:
@@ -109,18 +111,19 @@ func (p *planner) keyValue(part sqlitecatalog.Part, r row) string {
 	return r(part.Column)
 }
 
+// storedKeyValue is keyValue for the stored row. That must be the innermost in scope, since the schema's expressions name its columns bare.
+func (p *planner) storedKeyValue(part sqlitecatalog.Part) string {
+	if part.Expr != nil {
+		return "(" + part.Expr.SQL + ")"
+	}
+	return p.stored(part.Column)
+}
+
 // collides spells whether the stored row and the sent one have the same entry in a key.
-// The stored row must be the innermost in scope, since the schema's expressions name its columns bare.
 func (p *planner) collides(key *sqlitecatalog.Key, sent row) string {
 	var terms []string
 	for _, part := range key.Parts {
-		var stored string
-		if part.Expr != nil {
-			stored = "(" + part.Expr.SQL + ")"
-		} else {
-			stored = p.stored(part.Column)
-		}
-		terms = append(terms, collate(stored, part.Collation)+" = "+p.keyValue(part, sent))
+		terms = append(terms, collate(p.storedKeyValue(part), part.Collation)+" = "+p.keyValue(part, sent))
 	}
 	if key.Where != nil {
 		terms = append(terms, "("+key.Where.SQL+")", p.evaluate(key.Where, sent))

@@ -49,6 +49,9 @@ type Plan struct {
 	// Probe, if there is one, is sent just before SQL and with the same arguments, to see what enforce would do.
 	// It writes nothing. Its signal is only reported, and any other error of its own means Outcome.WithoutVerdict.
 	Probe string
+	// IfNoRow, if there is one, is a probe to send after a bounded statement that has changed no row. It signals a
+	// foreign row that the bound left out. The tables and changes() are then as they were, so the app cannot tell.
+	IfNoRow string
 	// Target is the table that the statement names, or nil if there is none.
 	Target *Target
 
@@ -87,7 +90,9 @@ func (s *Session) Plan(statement Statement, request Request) (*Plan, error) {
 
 // Unplanned is the plan for a Write whose facts cannot be had, where rewrite.MayEnforce lets it run as it is.
 func (s Statement) Unplanned() *Plan {
-	return &Plan{SQL: s.Text, Outcome: rewrite.Outcome{Kind: readWrite(s.Text).statedKind(), Action: rewrite.Unverified, Observing: true}}
+	return &Plan{SQL: s.Text, Outcome: rewrite.Outcome{
+		Kind: readWrite(s.Text).statedKind(), Action: rewrite.Unverified, Observing: true, Why: "its table could not be looked up",
+	}}
 }
 
 // Holds reports whether a plan can be used again for the same statement and caller, with no question to the server.

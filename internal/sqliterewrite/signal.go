@@ -65,7 +65,8 @@ func (s Signal) Rejection() *rewrite.Rejection {
 	}
 }
 
-// A signal is spelt MARK:kind:table:reason:code:rollback:key:index:column:...; and each field is URL-encoded.
+// A signal is spelt MARK:kind:table:reason:spared:crossing:code:rollback:key:index:column:...; and ends after the
+// fields that its kind needs. Each is URL-encoded.
 const (
 	fieldSeparator = ":"
 	signalEnd      = ";"
@@ -86,12 +87,13 @@ func ReadSignal(mark, message string) (signal Signal, found bool) {
 	signal.Kind = SignalKind(fields[0])
 	switch {
 	case len(fields) == 2 && (signal.Kind == Stale || signal.Kind == Mixed):
-	case len(fields) == 3 && signal.Kind == Denied:
-		signal.Reason = reasonNamed(fields[2])
-	case len(fields) >= 7 && signal.Kind == Refused:
-		code, _ := strconv.Atoi(fields[3])
-		signal.Reason, signal.Rollback, signal.Key = reasonNamed(fields[2]), fields[4] == "rollback", fields[5]
-		signal.Violation = Violation{Code: code, Table: fields[1], Index: fields[6], Columns: fields[7:]}
+	case len(fields) == 5 && signal.Kind == Denied:
+		signal.Refusal = readRefusal(fields[2:])
+	case len(fields) >= 9 && signal.Kind == Refused:
+		code, _ := strconv.Atoi(fields[5])
+		signal.Refusal = readRefusal(fields[2:])
+		signal.Rollback, signal.Key = fields[6] == "rollback", fields[7]
+		signal.Violation = Violation{Code: code, Table: fields[1], Index: fields[8], Columns: fields[9:]}
 	default:
 		return Signal{}, false
 	}
@@ -99,13 +101,14 @@ func ReadSignal(mark, message string) (signal Signal, found bool) {
 	return signal, true
 }
 
-func reasonNamed(name string) rewrite.Reason {
-	for reason := range rewrite.Move + 1 {
-		if reason.String() == name {
-			return reason
+func readRefusal(fields []string) rewrite.Refusal {
+	refusal := rewrite.Refusal{Spared: fields[1] == spared, Crossing: readCrossing(fields[2])}
+	for reason := range rewrite.Missed + 1 {
+		if reason.String() == fields[0] {
+			refusal.Reason = reason
 		}
 	}
-	return rewrite.Foreign
+	return refusal
 }
 
 func spellFields(fields ...string) string {
@@ -117,7 +120,7 @@ func spellFields(fields ...string) string {
 }
 
 // raiseCall fails on a JSON path that does not start with a dollar sign, and quotes the path. SQL's own RAISE works only
-// in triggers. A path that is NULL raises nothing, so no part of one may come from a row.
+// in triggers. A path that is NULL raises nothing, so a row's value may go into one only through hex().
 const raiseCall = "json_extract('0', "
 
 // raise spells an expression that raises a signal. The pieces are expressions for its further fields.
@@ -132,6 +135,12 @@ func (p *planner) raise(kind SignalKind, pieces ...string) string {
 	}
 	return raiseCall + path + ")"
 }
+
+const (
+	spared = "spared"
+	// emptyPiece spells a field with nothing to say.
+	emptyPiece = "'" + fieldSeparator + "'"
+)
 
 func reasonPiece(reason rewrite.Reason) string { return "'" + spellFields(reason.String()) + "'" }
 

@@ -130,7 +130,7 @@ func (p *planner) copyOf(e span, sent row) string {
 		p.cannotSpell("a value that says whose a row is comes from a subquery with several columns")
 		return "NULL"
 	}
-	if p.Holds(e, "random", "randomblob") {
+	if p.isRandom(e) {
 		p.cannotSpell("a value that says whose a row is, or the condition that finds it, is random")
 	}
 	return "(" + p.Respell(e, func(i int) (string, int) {
@@ -144,3 +144,5 @@ func (p *planner) copyOf(e span, sent row) string {
 		return p.Raw(i), 1
 	}) + ")"
 }
+
+func (p *planner) isRandom(e span) bool { return p.Holds(e, "random", "randomblob") }
