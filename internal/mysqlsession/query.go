@@ -59,7 +59,6 @@ func (s *conn) query(command []byte, own bool) error {
 	return err
 }
 
-
 // pass runs a text that holds no upsert.
 func (s *conn) pass(head, sql []byte, hints mysqlrewrite.Hints) (failed bool, err error) {
 	return s.passWith((*conn).forwardText, head, sql, hints)
@@ -151,7 +150,6 @@ func (s *conn) withoutSettings(head, sql []byte, failure error) error {
 	_, err := s.pass(head, sql, s.prescan(sql, false)|mysqlrewrite.ChangesTables)
 	return err
 }
-
 
 // scriptError is for several statements where only one may stand. The server words the error, and runs nothing.
 func (s *conn) scriptError(sql []byte) error {
