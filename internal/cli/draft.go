@@ -48,6 +48,9 @@ const draftFormat = `# A first policy for fenceproxy. "fenceproxy check" prints 
 [metrics]
 listen = "127.0.0.1:9187"
 
+[admin]
+listen = "127.0.0.1:9188" # for "fenceproxy report" and "fenceproxy status"
+
 [fence]
 %s
 # "observe" changes nothing, and reports what "enforce" would refuse.
