@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -121,6 +122,28 @@ func TestRowsPastTheLimitReachTheClientOrAreNotWritten(t *testing.T) {
 		}
 		b.holds("SELECT COUNT(*) - 3 FROM items", fmt.Sprint(returned))
 		b.expect(conn, 0, merge)
+	}
+}
+
+// When Galera aborts a commit and replays it, the SET that committed answers OK and assigns nothing. A plain COMMIT does the same.
+func TestAReplayedCommitLeavesAutocommitOn(t *testing.T) {
+	server := testbed.Shared(t, testbed.MariaDB)
+	for statement, commit := range map[string]string{
+		"REPLACE items (id, org, qty) VALUES (2, 'red', 1)":                              "SET autocommit = 1",
+		"INSERT items (id, org) VALUES (2, 'red') ON DUPLICATE KEY UPDATE qty = qty + 1": "SET autocommit = IF",
+	} {
+		b := newBed(t, server, "")
+		upstream := tap(t, server.Addr, func(dst, src net.Conn, back bool) {
+			if !back {
+				replayed := "COMMIT -- " + commit[len("COMMIT -- "):]
+				_, _ = dst.Write(bytes.Replace(carryUntil(dst, src, commit), []byte(commit), []byte(replayed), 1))
+			}
+			_, _ = io.Copy(dst, src)
+		})
+		conn := connect(t, server.DSN(startProxy(t, listener("127.0.0.1:0", upstream)+fence+verifying).Addr, b.database))
+		b.expect(conn, 0, statement)
+		b.expect(conn, 0, "UPDATE items SET note = 'later' WHERE id = 2")
+		b.holds("SELECT qty, note FROM items WHERE id = 2", "1 later")
 	}
 }
 

@@ -133,11 +133,14 @@ func (s *conn) prepareNamed(n *named, text []byte) (failed bool, err error) {
 	reply, err := s.call(n.head, n.prepare, mysqlwire.Results)
 	if e, ok := serverError(err); ok {
 		return true, n.job.asOriginal(e)
-	} else if err == nil {
-		s.saved = savedDiagnostics{}
-		s.relay.Deliver(reply)
+	} else if err != nil {
+		return true, err
 	}
-	return false, err
+	noise := n.job.first.Noise.Warnings(n.job.readUnder)
+	reply.OK.HideWarnings(noise)
+	s.relay.Deliver(reply)
+	n.job.hideNoise(noise)
+	return false, nil
 }
 
 func (s *conn) executeNamed(outer *mysqlrewrite.Statement, head []byte) (failed bool, err error) {

@@ -118,13 +118,7 @@ func (tx *transaction) end(out result, err error) (result, error) {
 	err = tx.orDeadlock(err)
 	committing := err == nil && tx.opening != nil
 	if committing {
-		if tx.commit == nil {
-			tx.commit = tx.post("SET autocommit = 1")
-		}
-		err = firstFailure(tx.commit)
-		if err == nil {
-			out.reply.OK.Autocommitted(&tx.commit.reply.OK)
-		}
+		err = tx.commitOwn(&out.reply.OK)
 	}
 	if _, failed := serverError(err); !failed {
 		return out, err
@@ -138,8 +132,29 @@ func (tx *transaction) end(out result, err error) (result, error) {
 	case committing && !hasCode(err, mysqlwire.CodeDeadlock, mysqlwire.CodeCommitFailed) && tx.inAutocommit():
 		return out, nil // The transaction never opened, or has committed in spite of the error.
 	}
-	broken := mustSucceed(insist(func() error { return tx.do("SET autocommit = 1") }))
-	return result{}, cmp.Or(broken, err)
+	return result{}, cmp.Or(tx.restoreAutocommit(), err)
+}
+
+// commitOwn commits the proxy's transaction, and makes the statement's OK the one that it would have got without that.
+func (tx *transaction) commitOwn(ok *mysqlwire.OK) error {
+	if tx.commit == nil {
+		tx.commit = tx.post("SET autocommit = 1")
+	}
+	commit, err := tx.commit.wait()
+	if err != nil {
+		return err
+	}
+	commit.OK.Status |= mysqlwire.StatusAutocommit
+	ok.Autocommitted(&commit.OK)
+	if tx.inAutocommit() {
+		return nil
+	}
+	// Galera has aborted the commit and then replayed it. It answers OK, but the SET has assigned nothing.
+	return tx.restoreAutocommit()
+}
+
+func (tx *transaction) restoreAutocommit() error {
+	return mustSucceed(insist(func() error { return tx.do("SET autocommit = 1") }))
 }
 
 // rollBackAll overrides completion_type, which could make a plain ROLLBACK close the connection.

@@ -69,8 +69,9 @@ func (tx *transaction) verify() (result, error) {
 func (tx *transaction) commitOnVerdict(run *launched) (result, error) {
 	tx.commit = tx.post(mysqlrewrite.CommitUnlessNoted)
 	out, err := run.result()
-	tx.armed = firstFailure(tx.commit) != nil
-	if err == nil && !tx.armed && !tx.inAutocommit() {
+	commit, failure := tx.commit.wait()
+	tx.armed = failure != nil || !tx.inAutocommit()
+	if err == nil && failure == nil && commit.OK.Status&mysqlwire.StatusInTransaction != 0 {
 		return out, errVerdict
 	}
 	return out, err
