@@ -158,7 +158,9 @@ func TestRacesAddNoDeadlock(t *testing.T) {
 				var counts []int64
 				for _, addr := range []string{server.Addr, b.proxy.Addr} {
 					b.admin("TRUNCATE t", "INSERT INTO t VALUES (0, 'red', 0), (-1, 'red', 0)")
-					t.Run("", func(t *testing.T) { counts = append(counts, deadlocks(t, server.DSN(addr, b.database), statement, isolation)) })
+					t.Run("", func(t *testing.T) {
+						counts = append(counts, deadlocks(t, server.DSN(addr, b.database), statement, isolation))
+					})
 				}
 				if counts[1] > counts[0] {
 					t.Errorf("%s, %s: %d deadlocks through the proxy, and %d directly", statement, isolation, counts[1], counts[0])
