@@ -1,7 +1,8 @@
 // Command bench measures fenceproxy beside a direct connection and a peer:
-// PgBouncer in session mode, or HAProxy in TCP mode. Each round runs them one
-// after the other, and ratios are taken within a round, so that a machine's
-// drift cancels out. It installs and starts what it needs, on loopback only.
+// PgBouncer in session mode, HAProxy in TCP mode, or Go's httputil.ReverseProxy.
+// Each round runs them one after the other, and ratios are taken within a round,
+// so that a machine's drift cancels out.
+// It installs and starts what it needs, on loopback only.
 package main
 
 import (
@@ -26,7 +27,14 @@ type options struct {
 	idle, streamMiB  int
 }
 
+// reverseProxyCommand is the first argument with which the program starts itself as sqld's peer.
+const reverseProxyCommand = "reverse-proxy"
+
 func main() {
+	if len(os.Args) == 4 && os.Args[1] == reverseProxyCommand {
+		fmt.Fprintln(os.Stderr, "bench:", serveReverseProxy(os.Args[2], os.Args[3]))
+		os.Exit(1)
+	}
 	var opts options
 	flag.StringVar(&opts.binary, "bin", "./fenceproxy", "the fenceproxy `binary`")
 	flag.StringVar(&opts.profiles, "profile", "", "write the proxy's profiles to this `directory`: CPU from an extra round, heap for idle connections")
@@ -43,6 +51,9 @@ func main() {
 
 	if *list {
 		for _, l := range loads {
+			fmt.Printf("%-20s %s\n", l.name, l.about)
+		}
+		for _, l := range libsqlLoads {
 			fmt.Printf("%-20s %s\n", l.name, l.about)
 		}
 		for _, f := range footprints {
@@ -85,6 +96,10 @@ func run(opts *options) error {
 		if err := runOn(protocol, opts, loads, footprints); err != nil {
 			return err
 		}
+	}
+	picked := slices.DeleteFunc(slices.Clone(libsqlLoads), func(l libsqlLoad) bool { return !opts.picked.MatchString(l.name) })
+	if len(picked) > 0 {
+		return runOnLibSQL(opts, picked)
 	}
 	if !matched {
 		return errors.New("no load matches; -list names them")

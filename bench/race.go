@@ -42,6 +42,23 @@ func (s *stack) race(l load) error {
 		targets = append(targets, proxy)
 	}
 
+	err = s.runRounds(l, targets)
+	if err != nil {
+		return err
+	}
+	if s.profiles == "" {
+		return nil
+	}
+	for i, strategy := range strategies {
+		if err := s.profileCPU(l, targets[2+i], l.name+"-"+string(strategy)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runRounds runs a load on each target in turn, and prints its table. The targets are as printResults takes them.
+func (s *stack) runRounds(l load, targets []*target) error {
 	// One direct run warms the server's caches.
 	if _, err := l.generate(s, targets[0], 1); err != nil {
 		return err
@@ -55,18 +72,7 @@ func (s *stack) race(l load) error {
 			}
 		}
 	}
-	if err := printResults(os.Stdout, results); err != nil {
-		return err
-	}
-	if s.profiles == "" {
-		return nil
-	}
-	for i, strategy := range strategies {
-		if err := s.profileCPU(l, targets[2+i], l.name+"-"+string(strategy)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return printResults(os.Stdout, results)
 }
 
 func (r *result) add(s *stack, l load, t *target) error {

@@ -1,0 +1,184 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/fenceproxy/fenceproxy/internal/testbed"
+	"github.com/fenceproxy/fenceproxy/policy"
+)
+
+const (
+	libsqlClients = 8
+	libsqlRows    = 1000
+	// libsqlMemory caps the server under load.
+	libsqlMemory = 2 << 30
+
+	libsqlUpsert = "INSERT INTO contacts (id, org_id, hits) VALUES (?, ?, 1) ON CONFLICT (id) DO UPDATE SET hits = hits + 1"
+)
+
+// A libsqlLoad is one pipeline, sent again and again as @libsql/client sends it: on a new stream, with a close.
+type libsqlLoad struct {
+	title
+	// request has ID where each run puts a row's id, which is also its tenant.
+	request string
+}
+
+func libsqlTitle(name, about string) title {
+	return title{policy.LibSQL, "libsql-" + name, fmt.Sprintf("%s, %d clients", about, libsqlClients)}
+}
+
+// libsqlStmt spells a statement whose every parameter is the row's id.
+func libsqlStmt(sql string) string {
+	text, _ := json.Marshal(sql) // A string always can be.
+	args := slices.Repeat([]string{`{"type":"integer","value":"ID"}`}, strings.Count(sql, "?"))
+	return fmt.Sprintf(`"stmt":{"sql":%s,"args":[%s]}`, text, strings.Join(args, ","))
+}
+
+func libsqlExecute(sql string) string { return `{"type":"execute",` + libsqlStmt(sql) + "}" }
+
+func libsqlTransaction(statements ...string) string {
+	steps := []string{"{" + libsqlStmt("BEGIN IMMEDIATE") + "}"}
+	for i, sql := range append(statements, "COMMIT") {
+		steps = append(steps, fmt.Sprintf(`{"condition":{"type":"ok","step":%d},%s}`, i, libsqlStmt(sql)))
+	}
+	return `{"type":"batch","batch":{"steps":[` + strings.Join(steps, ",") + "]}}"
+}
+
+var libsqlLoads = []libsqlLoad{
+	{libsqlTitle("select", "point selects"), libsqlExecute("SELECT * FROM contacts WHERE id = ?")},
+	{libsqlTitle("upsert", "one-row upserts"), libsqlExecute(libsqlUpsert)},
+	{libsqlTitle("replace", "one-row REPLACE"), libsqlExecute("REPLACE INTO contacts (id, org_id, hits) VALUES (?, ?, 1)")},
+	{libsqlTitle("batch", "transactions of ten upserts in one batch"), libsqlTransaction(slices.Repeat([]string{libsqlUpsert}, 10)...)},
+}
+
+// serveReverseProxy is the peer, in a process of its own so that its CPU time can be told apart.
+// Like fenceproxy it keeps its connections, and does not ask for gzip.
+func serveReverseProxy(listen, upstream string) error {
+	target, err := url.Parse(upstream)
+	if err != nil {
+		return err
+	}
+	peer := httputil.NewSingleHostReverseProxy(target)
+	peer.Transport = &http.Transport{MaxIdleConnsPerHost: libsqlClients, DisableCompression: true}
+	return (&http.Server{Addr: listen, Handler: peer, ReadHeaderTimeout: time.Minute}).ListenAndServe()
+}
+
+func runOnLibSQL(opts *options, loads []libsqlLoad) error {
+	server, err := testbed.StartSqld(testbed.SqldOptions{MemoryLimit: libsqlMemory})
+	if errors.Is(err, testbed.ErrMissing) {
+		fmt.Printf("\nThe libsql loads are skipped: %v\n", err)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer server.Stop()
+	sandbox, err := testbed.NewSandbox()
+	if err != nil {
+		return err
+	}
+	defer sandbox.Close()
+	err = server.Exec("CREATE TABLE contacts (id INTEGER PRIMARY KEY, org_id INTEGER, hits INTEGER)", fmt.Sprintf(
+		"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d) INSERT INTO contacts SELECT i, i, 0 FROM n", libsqlRows))
+	if err != nil {
+		return err
+	}
+	targets, err := startLibSQLTargets(opts, server, sandbox)
+	if err != nil {
+		return err
+	}
+	s := &stack{options: opts}
+	for _, l := range loads {
+		fmt.Printf("\n%s: %s, on sqld\n", l.name, l.about)
+		err = s.runRounds(load{title: l.title, generate: l.generate}, targets)
+		if err == nil && opts.profiles != "" {
+			err = s.profileCPU(load{generate: l.generate}, targets[2], l.name)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", l.name, err)
+		}
+	}
+	return nil
+}
+
+func startLibSQLTargets(opts *options, server *testbed.Sqld, sandbox *testbed.Sandbox) ([]*target, error) {
+	peer, proxy := &target{name: "ReverseProxy"}, &target{name: "fenceproxy"}
+	self, err := os.Executable()
+	for _, addr := range []*string{&peer.addr, &proxy.addr, &proxy.pprof} {
+		if err == nil {
+			*addr, err = testbed.FreeAddr()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	peer.process, err = sandbox.Start(exec.Command(self, reverseProxyCommand, peer.addr, server.URL), syscall.SIGKILL)
+	if err != nil {
+		return nil, err
+	}
+	text := strings.Replace(server.Listener(), "127.0.0.1:0", proxy.addr, 1) + "[fence]\ntenant_column = 'org_id'\n"
+	proxy.process, err = sandbox.Serve(opts.binary, text, "--pprof", proxy.pprof)
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{DisableKeepAlives: true}
+	err = peer.process.Await(func() error { return postPipeline(transport, peer, libsqlExecute("SELECT 1")) })
+	if err != nil {
+		return nil, err
+	}
+	// A figure is worth nothing unless the fence was up.
+	err = postPipeline(transport, proxy, libsqlExecute("REPLACE INTO contacts VALUES (1, 2, 0)"))
+	if err == nil || !strings.Contains(err.Error(), "UNIQUE constraint failed") {
+		return nil, errors.Join(errors.New("the proxy did not answer a foreign upsert with a unique violation"), err)
+	}
+	return []*target{{name: "direct", addr: server.Addr}, peer, proxy}, nil
+}
+
+func postPipeline(transport *http.Transport, t *target, request string) error {
+	body := strings.NewReader(`{"baton":null,"requests":[` + request + `,{"type":"close"}]}`)
+	response, err := (&http.Client{Transport: transport}).Post("http://"+t.addr+"/v2/pipeline", "application/json", body)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	reply, err := io.ReadAll(response.Body)
+	if err == nil && (response.StatusCode != http.StatusOK || strings.Contains(string(reply), `"message":`)) {
+		err = fmt.Errorf("%s: %s", response.Status, reply)
+	}
+	return err
+}
+
+func (l libsqlLoad) generate(_ *stack, t *target, seconds int) (sample, error) {
+	transport := &http.Transport{MaxIdleConnsPerHost: libsqlClients, DisableCompression: true}
+	defer transport.CloseIdleConnections()
+	latencies, failures := make([][]time.Duration, libsqlClients), make([]error, libsqlClients)
+	began := time.Now()
+	var clients sync.WaitGroup
+	for i := range libsqlClients {
+		clients.Go(func() {
+			for failures[i] == nil && time.Since(began) < time.Duration(seconds)*time.Second {
+				request := strings.ReplaceAll(l.request, `"ID"`, fmt.Sprintf(`"%d"`, 1+rand.IntN(libsqlRows)))
+				sent := time.Now()
+				failures[i] = postPipeline(transport, t, request)
+				latencies[i] = append(latencies[i], time.Since(sent))
+			}
+		})
+	}
+	clients.Wait()
+	all := slices.Concat(latencies...)
+	return sample{rate: float64(len(all)) / time.Since(began).Seconds(), latencies: all}, errors.Join(failures...)
+}
