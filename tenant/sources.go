@@ -2,6 +2,7 @@ package tenant
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/fenceproxy/fenceproxy/policy"
 )
@@ -53,7 +54,13 @@ type Claim struct {
 	carried bool
 }
 
-var errTwoTenants = errors.New("its comments name two tenants")
+// maxClaim bounds a tenant that a client names, in bytes. A stamp repeats it in every row of a batch.
+const maxClaim = 255
+
+var (
+	errTwoTenants = errors.New("its comments name two tenants")
+	errTooLong    = fmt.Errorf("its tenant is longer than %d bytes", maxClaim)
+)
 
 // Read adds the body of one more comment to a statement's claim.
 func (s Sources) Read(claim Claim, body []byte) Claim {
@@ -105,6 +112,9 @@ func (s Sources) Caller(claim Claim) Caller {
 	}
 	if claim.err != nil {
 		return Caller{Err: claim.err}
+	}
+	if len(claim.value) > maxClaim {
+		return Caller{Err: errTooLong}
 	}
 	return Caller{Tenant: Of(s.role, claim.value, s.variable), System: s.role.Scope == policy.ScopeSystem}
 }

@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/fenceproxy/fenceproxy/policy"
@@ -33,6 +34,7 @@ func TestWhoAStatementSpeaksFor(t *testing.T) {
 		{name: "two tenants", comments: []string{bolt, acme, bolt}, want: Caller{Err: errTwoTenants}},
 		{name: "two tenants in one comment", comments: []string{bolt + "," + acme}, want: Caller{Err: errTwoTenants}},
 		{name: "a malformed comment", comments: []string{bolt, malformed, bolt}, want: Caller{Err: errMalformed}},
+		{name: "too long a tenant", comments: []string{"tenant='" + strings.Repeat("x", maxClaim+1) + "'"}, want: Caller{Err: errTooLong}},
 		{name: "a role outranks comments", role: policy.Role{Tenant: "bolt"}, comments: []string{acme, malformed}, want: asBolt},
 		{name: "a system role", role: policy.Role{Scope: policy.ScopeSystem}, comments: []string{malformed}, want: Caller{System: true}},
 		{name: "EXECUTE outranks what it runs", comments: []string{acme}, execute: []string{bolt}, want: asBolt},
