@@ -32,7 +32,7 @@ type transactionState uint8
 
 const (
 	autocommit transactionState = iota
-	begun                       // a transaction is open, and may not hold the write lock yet
+	begun                       // a transaction may be open, and not hold the write lock yet
 	writing
 )
 
@@ -54,7 +54,7 @@ func (c *conn) follow(verb sqliterewrite.Verb, err error) {
 		c.defined = c.transaction != autocommit
 	case verb == sqliterewrite.Write && c.transaction == begun:
 		c.transaction = writing
-	case verb == sqliterewrite.Begin && c.transaction == autocommit && err == nil:
+	case verb == sqliterewrite.Begin && err == nil:
 		c.transaction = begun
 	case verb == sqliterewrite.Finish && err == nil:
 		c.transaction, c.defined = autocommit, false

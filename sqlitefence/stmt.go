@@ -101,9 +101,11 @@ func (s *stmt) run(call call) (answer, error) {
 	return s.conn.run(call, s.statement)
 }
 
+// keep also makes room. It does so before the plan runs, while no rows of the statement are open.
 func (s *stmt) keep(caller tenant.Caller, plan *sqliterewrite.Plan) {
-	if len(s.plans) >= maxVariants {
+	if max(len(s.plans), len(s.variants)) >= maxVariants {
 		clear(s.plans)
+		s.closeVariants()
 	}
 	s.plans[caller] = plan
 }
@@ -127,9 +129,6 @@ func (s *stmt) variant(ctx context.Context, sql string) (innerStmt, error) {
 	}
 	if s.variants[sql] != nil {
 		return s.variants[sql], nil
-	}
-	if len(s.variants) >= maxVariants {
-		s.closeVariants()
 	}
 	compiled, err := s.conn.compile(ctx, sql)
 	if err != nil {

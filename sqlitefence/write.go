@@ -91,13 +91,26 @@ func (w *write) ask(sql string) ([][]string, error) {
 	// A transaction that reads before it writes does not wait for the write lock, and fails with SQLITE_BUSY
 	// if another connection has it or has had it since. So the lock comes first, as it would directly.
 	if w.transaction == begun {
-		_, err := w.inner.ExecContext(w.ctx, w.statement.Lock(), nil)
-		if err != nil && strings.Contains(err.Error(), "is locked") {
+		err := w.lock()
+		if err != nil {
 			return nil, err
 		}
 		w.transaction = writing
 	}
 	return w.readCatalog(w.ctx, sql)
+}
+
+// lock fails only if the lock cannot be had. Any other error, such as a missing table's, is the statement's own to give.
+func (w *write) lock() error {
+	sql := w.statement.Lock()
+	if sql == "" {
+		return nil
+	}
+	_, err := w.inner.ExecContext(w.ctx, sql, nil)
+	if err != nil && strings.Contains(err.Error(), "is locked") {
+		return err
+	}
+	return nil
 }
 
 func (c *conn) readCatalog(ctx context.Context, sql string) ([][]string, error) {

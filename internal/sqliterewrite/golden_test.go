@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -59,6 +60,25 @@ func TestAnOffsetIsMappedBack(t *testing.T) {
 		got := plan.OriginalOffset(strings.Index(plan.SQL, word))
 		if got != strings.Index(text, word) {
 			t.Errorf("%s is not at %d", word, got)
+		}
+	}
+}
+
+// A lookup that scanned the table would make a batch quadratic.
+func TestEveryLookupUsesAnIndex(t *testing.T) {
+	b := newBed(t)
+	_, err := b.db.Exec(`CREATE TABLE wide (id INTEGER PRIMARY KEY, org_id, a TEXT COLLATE NOCASE, b REAL, c, g AS (b + 1) UNIQUE);
+		CREATE UNIQUE INDEX by_columns ON wide (a COLLATE BINARY DESC, b);
+		CREATE UNIQUE INDEX by_expression ON wide (lower(a) COLLATE RTRIM, CAST(b AS TEXT));
+		CREATE UNIQUE INDEX by_part ON wide (c) WHERE wide.b > 0 AND "a" IS NOT NULL`)
+	check(t, err)
+	for _, text := range []string{"REPLACE INTO wide VALUES (1, 2, 3, 4, 5), (6, 7, 8, 9, 0)", "REPLACE INTO wide VALUES (1, 2, 3, 4, 5)", "REPLACE INTO parts VALUES (1, 2, 3), (4, 5, 6)"} {
+		statement, _ := sqliterewrite.Read(text)
+		steps, err := b.query("EXPLAIN QUERY PLAN " + b.plan(t, statement).SQL)
+		check(t, err)
+		spelt := fmt.Sprint(steps)
+		if !strings.Contains(spelt, "SEARCH") || regexp.MustCompile(`SCAN (wide|parts|fenceproxy_parent)|AUTOMATIC`).MatchString(spelt) {
+			t.Errorf("%s: %s", text, spelt)
 		}
 	}
 }

@@ -158,8 +158,13 @@ func (s Statement) Claim(sources tenant.Sources, claim tenant.Claim) tenant.Clai
 func (s Statement) Table() policy.TableName { return readWrite(s.Text).table }
 
 // Lock returns a statement that takes the lock which a Write would take, and changes nothing but what changes() returns.
+// It is empty if the Write calls that function.
 func (s Statement) Lock() string {
-	table := s.Table()
+	w := readWrite(s.Text)
+	if w.Holds(w.All(), "changes") {
+		return ""
+	}
+	table := w.table
 	name := sqlitelex.QuoteName(table.Name)
 	if table.Schema != "" {
 		name = sqlitelex.QuoteName(table.Schema) + "." + name
