@@ -1,5 +1,5 @@
 // Command demo shows an upsert stealing a row on a direct connection, and the
-// same upsert refused through the proxy. It fails if it sees anything else.
+// same upsert refused through the fence: on embedded SQLite, and then on each server. It fails if it sees anything else.
 package main
 
 import (
@@ -36,7 +36,12 @@ var servers = []struct {
 func main() {
 	binary := flag.String("bin", "./fenceproxy", "the fenceproxy `binary`")
 	flag.Parse()
-	shown := 0
+	fmt.Println("==== Embedded SQLite ====")
+	err := showEmbedded()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
 	for _, s := range servers {
 		fmt.Printf("==== %s ====\n", s.name)
 		err := show(*binary, s.flavor, s.merge)
@@ -46,12 +51,7 @@ func main() {
 		case err != nil:
 			fmt.Fprintln(os.Stderr, "demo:", err)
 			os.Exit(1)
-		default:
-			shown++
 		}
-	}
-	if shown == 0 {
-		os.Exit(1)
 	}
 }
 
@@ -162,6 +162,10 @@ func contacts(server *testbed.Server) (string, error) {
 		return "", err
 	}
 	defer db.Close()
+	return contactsIn(db)
+}
+
+func contactsIn(db *sql.DB) (string, error) {
 	rows, err := db.Query("SELECT id, org_id, email, note FROM contacts ORDER BY id")
 	if err != nil {
 		return "", err
