@@ -165,9 +165,13 @@ func (r *race) round(pool *sql.DB, tenant string, round int, random *rand.Rand) 
 		r.landedAfterKill.Add(1)
 	}
 	const query = "SELECT COUNT(CASE WHEN org_id = ? AND (id = ? OR slug = ?) THEN 1 END), " +
-		"COUNT(CASE WHEN org_id <> writer THEN 1 END), @@autocommit FROM slots"
+		"COUNT(CASE WHEN org_id <> writer THEN 1 END) FROM slots"
 	var own, overwritten, autocommit int
-	if err := pool.QueryRow(query, tenant, id, slug).Scan(&own, &overwritten, &autocommit); err != nil {
+	if err := pool.QueryRow(query, tenant, id, slug).Scan(&own, &overwritten); err != nil {
+		return err
+	}
+	// MariaDB 10.11 gives 0 for this variable beside an aggregate, so it gets a query of its own.
+	if err := pool.QueryRow("SELECT @@autocommit").Scan(&autocommit); err != nil {
 		return err
 	}
 	if autocommit == 0 {

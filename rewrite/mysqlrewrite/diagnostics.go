@@ -128,9 +128,10 @@ func WithCounts(sql []byte, settings *Settings, counts Counts) []byte {
 			value = counts.Errors
 		default:
 			before = c.Tok
-			if before.Punct == '(' {
+			switch before.Punct {
+			case '(':
 				depth++
-			} else if before.Punct == ')' {
+			case ')':
 				depth--
 			}
 			continue
