@@ -176,6 +176,7 @@ func (r *replacement) generatedID() (uint64, error) {
 }
 
 func (r *replacement) total() (result, error) {
+	r.interposed = true // The server has the counts and the warnings of the last row only.
 	ok := &r.reply.OK
 	ok.Warnings = uint16(min(r.warnings, 1<<16-1))
 	if !r.reply.HasRows() {
