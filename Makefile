@@ -13,7 +13,7 @@ export CGO_CFLAGS := -O2 -g -DHAVE_STRCHRNUL $(CGO_CFLAGS)
 endif
 endif
 
-.PHONY: fenceproxy test test-versions test-cluster test-orms test-drivers test-install lint lint-deploy fuzz demo bench dist clean
+.PHONY: fenceproxy test test-versions test-cluster test-orms test-apps test-drivers test-install lint lint-deploy fuzz demo bench dist clean
 
 fenceproxy:
 	$(GO) build -o $@ ./cmd/fenceproxy
@@ -33,6 +33,10 @@ test-cluster:
 # Real ORMs, unchanged, against another tenant's row. It installs them, and needs micromamba.
 test-orms:
 	$(GO) test -count 1 -timeout 20m ./integration/ecosystem -run TestORMs -orms
+
+# WordPress and MediaWiki, from Debian's packages, directly and through each step of a rollout.
+test-apps:
+	$(GO) test -count 1 -timeout 40m -v ./integration/apps -apps
 
 # The drivers' own test suites, directly and through the proxy.
 test-drivers:
