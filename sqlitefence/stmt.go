@@ -127,8 +127,9 @@ func (s *stmt) variant(ctx context.Context, sql string) (innerStmt, error) {
 	if sql == s.statement.Text {
 		return s.original, nil
 	}
-	if s.variants[sql] != nil {
-		return s.variants[sql], nil
+	known, found := s.variants[sql]
+	if found {
+		return known, nil
 	}
 	compiled, err := s.conn.compile(ctx, sql)
 	if err != nil {

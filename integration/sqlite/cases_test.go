@@ -43,8 +43,9 @@ type dialect struct {
 
 func (d *dialect) Release() testbed.Release { return d.release }
 
+// Ways leaves the verify strategy out, since SQLite has the same plan for it.
 func (*dialect) Ways() []cases.Way {
-	return []cases.Way{{Name: asText}, {Name: asPrepared, InlineOnly: true}}
+	return []cases.Way{{Name: asText, InlineOnly: true}, {Name: asPrepared, InlineOnly: true}}
 }
 
 func (*dialect) Translate(sql string) string { return sql }

@@ -213,7 +213,7 @@ func affinityOf(declared string, strict bool) Affinity {
 		return Text
 	case has("blob"), folded == "", strict && folded == "any":
 		return Blob
-	case has("real", "floa", "doub"):
+	case has("real", "floa", "doub"): //nolint:misspell // SQLite looks for just these four letters.
 		return Real
 	}
 	return Numeric

@@ -35,7 +35,7 @@ func (p *planner) run() error {
 	if p.write.table.Name == "" || strings.HasPrefix(p.write.table.Name, "sqlite_") {
 		return nil
 	}
-	if p.kind == rewrite.Delete && !(rewrite.MayGovern(p.kind, p.request.Caller) && rewrite.FencesUpdates(p.request.Policy)) {
+	if p.kind == rewrite.Delete && (!rewrite.MayGovern(p.kind, p.request.Caller) || !rewrite.FencesUpdates(p.request.Policy)) {
 		return nil
 	}
 	err := p.fetchTarget()
