@@ -46,7 +46,7 @@ func MySQL(ctx context.Context, r Request) ([]Statement, error) {
 	}
 	var all []Statement
 	for rest := []byte(r.SQL); len(rest) > 0; rest = e.st.Rest {
-		e.st.Read(rest, settings, mysqlrewrite.FencesUpdates(r.Policy))
+		e.st.ReadWrites(rest, settings, mysqlrewrite.FencedWrites(r.Policy))
 		e.out = &Statement{Text: []Piece{{Kept, string(e.st.Text)}}}
 		err := e.explain()
 		if err != nil {

@@ -21,9 +21,9 @@ type conn struct {
 	client *session.Client
 	relay  *mysqlwire.Relay
 
-	policy  *policy.Policy // the one in force when the command in hand arrived
-	role    policy.Role
-	updates bool // the policy has a say in UPDATE and DELETE
+	policy *policy.Policy // the one in force when the command in hand arrived
+	role   policy.Role
+	writes mysqlrewrite.Writes // those that the policy has a say in
 
 	// claim is what the comments of the EXECUTE in hand say of the tenant.
 	claim tenant.Claim
@@ -48,7 +48,7 @@ var errQuit = errors.New("the session is over")
 var shutdown = &mysqlwire.Error{Code: mysqlwire.CodeShutdown, State: "08S01", Message: "Server shutdown in progress"}
 
 func (s *conn) adopt(p *policy.Policy) {
-	s.policy, s.role, s.updates = p, p.Role(s.relay.Identity.User), mysqlrewrite.FencesUpdates(p)
+	s.policy, s.role, s.writes = p, p.Role(s.relay.Identity.User), mysqlrewrite.FencedWrites(p)
 	s.facts.temporary = temporaryTable{}
 }
 
@@ -204,6 +204,16 @@ func (s *conn) prescan(sql []byte, updates bool) mysqlrewrite.Hints {
 	var hints mysqlrewrite.Hints
 	s.client.Link.Offload(func() { hints = s.scan(sql, updates) })
 	return hints
+}
+
+// mayInsert reports whether a message may hold a plain INSERT or a bulk load.
+func (s *conn) mayInsert(sql []byte) bool {
+	if len(sql) < heavyText {
+		return mysqlrewrite.MayInsert(sql)
+	}
+	var may bool
+	s.client.Link.Offload(func() { may = mysqlrewrite.MayInsert(sql) })
+	return may
 }
 
 func (s *conn) scan(sql []byte, updates bool) mysqlrewrite.Hints {

@@ -17,17 +17,17 @@ type channel interface {
 // A job is a statement that may be an upsert. A prepared statement reuses one job for every execution.
 type job struct {
 	*conn
-	channel     channel
-	statement   mysqlrewrite.Statement
-	readUnder   *mysqlrewrite.Settings
-	readUpdates bool
-	message     []byte // the statement, and all that follows it
-	scope       mysqlrewrite.Scope
-	plan        mysqlrewrite.Plan
-	first       mysqlrewrite.Query
-	lookup      lookup
-	planned     bool // the plan may serve another run, if its facts still hold
-	spent       time.Duration
+	channel    channel
+	statement  mysqlrewrite.Statement
+	readUnder  *mysqlrewrite.Settings
+	readWrites mysqlrewrite.Writes
+	message    []byte // the statement, and all that follows it
+	scope      mysqlrewrite.Scope
+	plan       mysqlrewrite.Plan
+	first      mysqlrewrite.Query
+	lookup     lookup
+	planned    bool // the plan may serve another run, if its facts still hold
+	spent      time.Duration
 	// final is set once the statement must not run again: it may have had effects, or the client has some of its rows.
 	final bool
 	armed bool // the session may have mysqlrewrite.Arming in force
@@ -50,6 +50,10 @@ func (j *job) start(s *conn, c channel) {
 // perform carries out the plan. If the error is a server error, the client has yet to hear it.
 func (j *job) perform() (failed bool, err error) {
 	j.final, j.deadlock = false, nil
+	err = j.settleVariable()
+	if err != nil {
+		return true, err
+	}
 	if j.plan.Action == rewrite.Rejected {
 		return true, j.reject()
 	}

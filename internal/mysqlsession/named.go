@@ -123,7 +123,7 @@ func (s *conn) prepareNamed(n *named, text []byte) (failed bool, err error) {
 	if n.job == nil {
 		return s.pass(n.head, text, 0)
 	}
-	if n.job.plan.Action == rewrite.Rejected {
+	if n.job.plan.Action == rewrite.Rejected && !n.job.plan.RestsOnVariable() {
 		return true, n.job.reject()
 	}
 	n.current = bytes.Clone(n.job.first.Text)

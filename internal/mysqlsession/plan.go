@@ -22,8 +22,8 @@ func (j *job) work(size int, step func(*job)) {
 }
 
 func (j *job) read(sql []byte, settings *mysqlrewrite.Settings) {
-	j.message, j.readUnder, j.readUpdates = sql, settings, j.updates
-	j.work(len(sql), func(j *job) { j.statement.Read(j.message, j.readUnder, j.readUpdates) })
+	j.message, j.readUnder, j.readWrites = sql, settings, j.writes
+	j.work(len(sql), func(j *job) { j.statement.ReadWrites(j.message, j.readUnder, j.readWrites) })
 }
 
 // dropPlan makes the statement's next run plan anew.
@@ -146,7 +146,7 @@ func (j *job) reject() error {
 // noteEffects notes what the statement may have changed, once it has run as it was sent.
 func (j *job) noteEffects() {
 	switch j.statement.Kind {
-	case mysqlrewrite.Upsert, mysqlrewrite.Change:
+	case mysqlrewrite.Upsert, mysqlrewrite.Change, mysqlrewrite.Insert:
 	case mysqlrewrite.Unreadable, mysqlrewrite.Block:
 		j.apply(j.prescan(j.statement.Text, false) | mysqlrewrite.ChangesTables)
 	default:

@@ -19,7 +19,7 @@ type remembered struct {
 	kept  int  // its part of the connection's
 	// The rest is for a text that the policy has a say in, or may have after a reload.
 	sql         []byte
-	dormant     bool                   // it matters only while the policy fences updates
+	wakers      mysqlrewrite.Writes    // if any is set, the text matters only while the policy fences one of those
 	settings    *mysqlrewrite.Settings // at the time; nil if they were not known
 	settingsEra int
 	job         *job // nil until the policy has a say
@@ -44,6 +44,10 @@ type variant struct {
 // remember returns nil if the proxy may forget the text.
 func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
 	hints := s.prescan(sql, true)
+	wakers := mysqlrewrite.Writes{Updates: hints&mysqlrewrite.MayUpsert != 0, Inserts: s.mayInsert(sql)}
+	if wakers.Inserts {
+		hints |= mysqlrewrite.MayUpsert
+	}
 	if mysqlrewrite.MayReadCounts(sql) { // As a job it can be given the counts that the proxy's statements have changed.
 		hints |= mysqlrewrite.MayUpsert
 	}
@@ -58,7 +62,9 @@ func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
 		if e := s.roomToKeep(textCopies * len(sql)); e != nil {
 			return nil, e
 		}
-		r.dormant = s.prescan(sql, false)&mysqlrewrite.MayUpsert == 0 && !mysqlrewrite.MayReadCounts(sql)
+		if s.prescan(sql, false)&mysqlrewrite.MayUpsert == 0 && !mysqlrewrite.MayReadCounts(sql) {
+			r.wakers = wakers
+		}
 		r.sql = sql
 		if !own {
 			r.sql = bytes.Clone(sql)
@@ -67,16 +73,22 @@ func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
 	return r, nil
 }
 
+// dormant reports whether a policy that fences those writes has no say in the text.
+func (r *remembered) dormant(fenced mysqlrewrite.Writes) bool {
+	woken := r.wakers.Updates && fenced.Updates || r.wakers.Inserts && fenced.Inserts
+	return r.wakers != mysqlrewrite.Writes{} && !woken
+}
+
 var errPrepareAgain = &mysqlwire.Error{
 	Code: mysqlwire.CodePrepareAgain, State: "HY000",
-	Message: `fenceproxy: the policy now has updates = "fence", and this statement was prepared under settings that are gone: prepare it again`,
+	Message: `fenceproxy: the policy now has updates = "fence" or other_tenant = "strict", and this statement was prepared under settings that are gone: prepare it again`,
 }
 
 // wake gives a remembered text a plan that holds now, if the policy has a say in it.
 func (s *conn) wake(r *remembered, c channel, args *mysqlwire.Arguments) (err error) {
-	if r.job == nil || r.job.readUpdates != s.updates {
+	if r.job == nil || r.job.readWrites != s.writes {
 		r.job = nil
-		if r.sql == nil || r.dormant && !s.updates {
+		if r.sql == nil || r.dormant(s.writes) {
 			return nil
 		}
 		if r.settings == nil && r.settingsEra != s.settingsEra {
@@ -123,7 +135,7 @@ func (s *conn) prepareRemembered(p *prepared) error {
 	}
 	p.first.sql = p.sql
 	j := p.job
-	if j != nil && j.plan.Action == rewrite.Rejected {
+	if j != nil && j.plan.Action == rewrite.Rejected && !j.plan.RestsOnVariable() {
 		return j.reject()
 	}
 	if j != nil && !j.first.Subset { // otherwise only the app's own text has the parameters that it must be told of

@@ -46,8 +46,9 @@ func (s *conn) query(command []byte, own bool) error {
 		s.relay.Fail(malformed)
 		return nil
 	}
-	hints := s.prescan(sql, s.updates)
-	if hints&mysqlrewrite.MayUpsert == 0 {
+	hints := s.prescan(sql, s.writes.Updates)
+	inserts := s.writes.Inserts && s.mayInsert(sql)
+	if hints&mysqlrewrite.MayUpsert == 0 && !inserts {
 		_, err := s.pass(head, sql, hints)
 		return err
 	}

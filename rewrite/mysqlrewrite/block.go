@@ -43,7 +43,7 @@ func (s *Statement) readBlock(c *mysqllex.Cursor, updates bool) {
 		isDynamic := c.Is("execute") || c.Is("prepare") && !c.Says(before, "deallocate") && !c.Says(before, "drop")
 		before = c.Tok
 		if c.Tok.Start >= read && (isInsert || updates && isChange || isDynamic || c.Is("load")) {
-			inner := &Statement{settings: s.settings, code: c.Src, depth: s.depth}
+			inner := &Statement{settings: s.settings, code: c.Src, depth: s.depth, inserts: s.inserts}
 			at := *c
 			inner.recognise(&at, updates)
 			inner.Text = c.Src[c.Tok.Start:at.Tok.Start]
@@ -73,7 +73,7 @@ func (s *Statement) readLiteral(updates bool) {
 		return
 	}
 	s.literal = new(Statement)
-	s.literal.read(mysqllex.StringValue(s.settings.dialect, quoted), s.settings, updates, s.depth+1)
+	s.literal.read(mysqllex.StringValue(s.settings.dialect, quoted), s.settings, Writes{Updates: updates, Inserts: s.inserts}, s.depth+1)
 	s.literal.readLiteral(updates)
 }
 

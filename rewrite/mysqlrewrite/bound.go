@@ -51,6 +51,9 @@ func (p *Plan) decideChange() {
 		}
 		write, values := p.s.describeChange(ref, target)
 		decided := target.binding.Decide(&write, p.caller)
+		if decided.Action == rewrite.Inlined && len(decided.Permits) > 0 {
+			decided = target.binding.Opaque(write.Kind, rewrite.Form, "its rows cannot be held to the connection's tenant")
+		}
 		if decided.Action == rewrite.Inlined {
 			bounded = decided
 			p.bounds = append(p.bounds, bound{target, p.s.qualifierOf(ref), decided.Checks, values})

@@ -13,10 +13,12 @@ func (p *insertParts) kind() rewrite.Kind {
 	switch {
 	case p.replace:
 		return rewrite.Replace
-	case len(p.merges) == 0:
+	case len(p.merges) > 0:
+		return rewrite.Merge
+	case p.ignore:
 		return rewrite.Ignore
 	}
-	return rewrite.Merge
+	return rewrite.Insert
 }
 
 // resolve finds the columns that the statement names. One that is not there is left for the server to report.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // A sourceKind is where the rows of an INSERT come from.
@@ -48,7 +49,7 @@ func (p *insertParts) reset() insertParts {
 	return insertParts{columns: p.columns[:0], sets: p.sets[:0], aliasColumns: p.aliasColumns[:0], merges: p.merges[:0]}
 }
 
-// readInsert reports whether it has read an upsert. For anything else the
+// readInsert reports whether it has read an upsert, or a plain INSERT that matters. For anything else the
 // caller checks that the words of one are nowhere, not even in brackets.
 func (s *Statement) readInsert(c *mysqllex.Cursor) (ok bool) {
 	p := &s.insert
@@ -87,6 +88,10 @@ func (s *Statement) readInsert(c *mysqllex.Cursor) (ok bool) {
 		return false
 	}
 	s.Kind, p.setsVariable = Upsert, c.SawAssignment
+	if s.inserts && p.kind() == rewrite.Insert {
+		s.Kind = Insert
+		return true
+	}
 	return p.replace != (p.ignore || len(p.merges) > 0)
 }
 

@@ -44,7 +44,7 @@ func (p *Plan) decideInner(s *Statement, texts *blockTexts) {
 func (p *Plan) leaveAsSent(cause rewrite.Cause, why string) {
 	switch {
 	case p.Action == rewrite.Unfenced:
-	case p.decided.Kind == rewrite.Ignore: // it writes nothing foreign
+	case p.decided.Kind == rewrite.Ignore && len(p.decided.Permits) == 0 && !p.unpermitted: // it writes nothing foreign
 		p.Action, p.Method, p.Rejection, p.TrustsKeys = rewrite.Unverified, AsSent, nil, false
 	case p.Rejection != nil, p.Target == nil:
 	case p.NeedsProxy():
@@ -60,7 +60,7 @@ func (p *Plan) NeedsProxy() bool {
 	switch {
 	case p.Action == rewrite.Unfenced:
 		return false
-	case p.Rejection != nil, d.Stamp != rewrite.NoStamp, p.Replaces():
+	case p.Rejection != nil, d.Stamp != rewrite.NoStamp, p.Replaces(), len(d.Permits) > 0:
 		return true
 	case d.Kind == rewrite.Merge:
 		return d.Miss != rewrite.PassOver && (len(d.Checks) > 0 || d.Miss != rewrite.Unjudged)
@@ -82,7 +82,7 @@ func (s *Statement) surveyStrings() blockTexts {
 		text := s.Text[c.Tok.Start:c.Tok.End]
 		if c.Tok.Kind == mysqllex.String {
 			for inside.Open(c.Dialect, mysqllex.StringValue(c.Dialect, text), 0, 0); inside.Tok.Kind != mysqllex.End; inside.Next() {
-				texts.upsertWords = texts.upsertWords || atUpsertWords(&inside) || inside.Is("duplicate")
+				texts.upsertWords = texts.upsertWords || atUpsertWords(&inside) || inside.Is("duplicate") || s.inserts && inside.Is("insert")
 			}
 		}
 		if c.Tok.Kind == mysqllex.Variable && (c.Says(before, "set") || c.Says(before, "into")) {

@@ -118,6 +118,7 @@ type Plan struct {
 	lists       []selectList           // where a query takes the stamp
 	renames     []edit                 // of the source of a self-join
 	bounds      []bound
+	unpermitted bool // the statement is opaque only because a permit cannot be put on it
 }
 
 // Make plans a statement that has been read: it lists the tables, fetches their facts, and decides.
@@ -169,7 +170,10 @@ func (p *Plan) decide() {
 		p.decideBlock()
 	case Change:
 		p.decideChange()
-	case Upsert, Load:
+	case Upsert, Load, Insert:
+		if !rewrite.MayGovern(s.insert.kind(), p.caller) {
+			return
+		}
 		p.Target = p.tables.target(Reference{s, s.table})
 		p.decideUpsert()
 		p.checkCorrelation()
@@ -224,7 +228,7 @@ func (p *Plan) StampsVariable() bool {
 
 // VariableQuery asks whether the tenant variable is set. Its one value is 1 or 0.
 func (p *Plan) VariableQuery() string {
-	w := writer{Plan: p, q: new(Query)}
+	w := writer{Plan: &Plan{tenant: p.caller.Tenant}, q: new(Query)}
 	w.put("SELECT CAST(")
 	w.hasTenant()
 	w.put(" AS BINARY) LIMIT 1")

@@ -56,6 +56,26 @@ func Glance(sql []byte, updates bool) Hints {
 	return searchWords(sql, updates)
 }
 
+// MayInsert reports whether a message may hold a plain INSERT or a bulk load. Like Glance, it does not lex.
+func MayInsert(sql []byte) bool {
+	var buf [keywordLength]byte
+	verb := string(lower(&buf, firstWord(sql)))
+	switch verb {
+	case "insert", "load":
+		return true
+	case "select", "update", "delete", "show", "commit", "rollback":
+		if bytes.IndexByte(sql, ';') < 0 {
+			return false
+		}
+	}
+	for word := range bytes.FieldsFuncSeq(sql, func(r rune) bool { return r >= 0x80 || !mysqllex.IsLetter(byte(r)) }) {
+		if mysqllex.Spells(word, "insert") || mysqllex.Spells(word, "load") {
+			return true
+		}
+	}
+	return false
+}
+
 // isContent is false for the bytes that the server drops from the end of a message.
 func isContent(c byte) bool { return c != ';' && !mysqllex.IsSpace(c) }
 

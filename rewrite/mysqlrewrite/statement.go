@@ -7,6 +7,7 @@ import (
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/tenant"
 )
 
@@ -18,7 +19,7 @@ const (
 	Plain            Kind = iota // it holds no upsert
 	Upsert                       // INSERT ... ON DUPLICATE KEY UPDATE, INSERT IGNORE or REPLACE
 	Change                       // UPDATE or DELETE
-	Load                         // LOAD DATA with REPLACE or IGNORE
+	Load                         // LOAD DATA with REPLACE or IGNORE, or any if plain INSERTs are read
 	Block                        // a compound statement that runs at once
 	Routine                      // it stores a routine, trigger or event that holds an upsert
 	Unreadable                   // it may hold an upsert, and its syntax is unknown
@@ -26,6 +27,7 @@ const (
 	Execute                      // EXECUTE name
 	ExecuteImmediate             // EXECUTE IMMEDIATE source
 	Deallocate                   // DEALLOCATE PREPARE name
+	Insert                       // a plain INSERT, if those are read
 )
 
 // A Statement is one statement of a message, with the places in it that edits
@@ -42,7 +44,8 @@ type Statement struct {
 	settings  *Settings
 	code      []byte // Text, with the markers of executable comments blanked
 	hasNote   bool
-	end       int // of the last token
+	inserts   bool // plain INSERTs and bulk loads are read too
+	end       int  // of the last token
 	params    int
 	explained bool // under ANALYZE, which runs the statement and returns its plan
 	batched   bool // under TiDB's BATCH, which runs it a few rows at a time
@@ -59,11 +62,28 @@ type Statement struct {
 
 // Read reads the first statement of a message. UPDATE and DELETE are Plain unless updates is set.
 func (s *Statement) Read(sql []byte, settings *Settings, updates bool) {
-	s.read(sql, settings, updates, 0)
+	s.ReadWrites(sql, settings, Writes{Updates: updates})
 }
 
-func (s *Statement) read(sql []byte, settings *Settings, updates bool, depth int) {
-	*s = Statement{settings: settings, insert: s.insert.reset(), depth: depth}
+// Writes names the statements, apart from upserts, that a policy has a say in.
+type Writes struct {
+	Updates bool // UPDATE and DELETE
+	Inserts bool // plain INSERT and LOAD DATA
+}
+
+// FencedWrites returns those that the policy has a say in.
+func FencedWrites(p *policy.Policy) Writes {
+	return Writes{Updates: rewrite.FencesUpdates(p), Inserts: rewrite.FencesInserts(p)}
+}
+
+// ReadWrites reads the first statement of a message. A write that is no upsert is Plain unless writes names it.
+func (s *Statement) ReadWrites(sql []byte, settings *Settings, writes Writes) {
+	s.read(sql, settings, writes, 0)
+}
+
+func (s *Statement) read(sql []byte, settings *Settings, writes Writes, depth int) {
+	updates := writes.Updates
+	*s = Statement{settings: settings, insert: s.insert.reset(), depth: depth, inserts: writes.Inserts}
 	var c mysqllex.Cursor
 	c.Open(settings.dialect, sql, 0, 0)
 	s.recognise(&c, updates)
@@ -79,7 +99,7 @@ func (s *Statement) read(sql []byte, settings *Settings, updates bool, depth int
 	s.code = s.Text
 	if c.Doubtful || c.Unclosed || c.InCode {
 		s.Text, s.code, s.Rest = sql, sql, nil // where it ends is unknown
-		if s.Kind != Plain || searchWords(sql, updates)&MayUpsert != 0 {
+		if s.Kind != Plain || searchWords(sql, updates)&MayUpsert != 0 || s.inserts && MayInsert(sql) {
 			s.Kind = Unreadable
 		}
 	} else if c.SawCode && s.Kind != Plain {
@@ -121,7 +141,8 @@ func (s *Statement) recognise(c *mysqllex.Cursor, updates bool) {
 	}
 	if !read {
 		*c, s.Kind = start, Plain
-		if mentionsUpsert(c) || updates && start.IsAny("update", "delete", "with") || start.IsAny("prepare", "execute") {
+		fenced := updates && start.IsAny("update", "delete", "with") || s.inserts && start.IsAny("insert", "load")
+		if mentionsUpsert(c) || fenced || start.IsAny("prepare", "execute") {
 			s.Kind = Unreadable
 		}
 	}
@@ -176,9 +197,11 @@ func atUpsertWords(c *mysqllex.Cursor) bool {
 }
 
 func (s *Statement) readLoad(c *mysqllex.Cursor) bool {
+	loadsRows := c.Ahead().IsAny("data", "xml")
 	c.SkipTo("replace", "ignore", "into")
 	s.insert.replace, s.insert.ignore = c.Is("replace"), c.Is("ignore")
-	if !c.Take("replace", "ignore") || !c.Take("into") {
+	matters := c.Take("replace", "ignore") || s.inserts && loadsRows
+	if !matters || !c.Take("into") {
 		return !s.insert.replace // LOAD INDEX ... IGNORE LEAVES comes here too
 	}
 	s.Kind = Load
@@ -248,7 +271,7 @@ func (s *Statement) Redacted() string {
 	var c mysqllex.Cursor
 	for c.Open(s.settings.dialect, s.Text, 0, 0); c.Tok.Kind != mysqllex.End && text.Len() < enough; c.Next() {
 		rows := s.insert.source
-		if s.Kind == Upsert && s.insert.rows > 1 && c.Last == s.insert.firstRowEnd {
+		if (s.Kind == Upsert || s.Kind == Insert) && s.insert.rows > 1 && c.Last == s.insert.firstRowEnd {
 			text.WriteString(", ...")
 			c.Open(c.Dialect, s.code, rows.End, 0)
 		}

@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/tenant"
 )
 
@@ -25,8 +26,10 @@ func (l *tableList) emptied() tableList { return tableList{tables: l.tables[:0]}
 // addAll lists the tables that a statement may write to, where the policy may have a say.
 func (l *tableList) addAll(s *Statement, caller tenant.Caller) {
 	switch s.Kind {
-	case Upsert, Load:
-		l.add(Reference{s, s.table})
+	case Upsert, Load, Insert:
+		if rewrite.MayGovern(s.insert.kind(), caller) {
+			l.add(Reference{s, s.table})
+		}
 	case Change:
 		for _, ref := range s.changedTables(caller) {
 			l.add(Reference{s, ref.Table})

@@ -34,6 +34,8 @@ func (p *Plan) decideUpsert() {
 	switch {
 	case p.s.Kind == Load:
 		p.planLoad()
+	case len(p.decided.Permits) > 0:
+		p.cannotPermit(rewrite.Form, "its rows cannot be held to the connection's tenant")
 	case !certain:
 		p.cannot(rewrite.Encoding, "it names a column that %s does not have under that spelling", t.name.Name)
 	case !p.placeStamp():
@@ -94,7 +96,9 @@ func (p *Plan) onlyStamp() {
 
 func (p *Plan) planLoad() {
 	p.Action = rewrite.Unverified
-	if p.s.insert.replace && p.checks() {
+	if len(p.decided.Permits) > 0 {
+		p.cannotPermit(rewrite.Bulk, "the rows of LOAD DATA cannot be held to the connection's tenant; use INSERT")
+	} else if p.s.insert.replace && p.checks() {
 		p.cannot(rewrite.Form, "LOAD DATA ... REPLACE cannot be kept from deleting another tenant's row")
 	}
 }
