@@ -51,7 +51,8 @@ func libsqlStmt(sql string) string {
 func libsqlExecute(sql string) string { return `{"type":"execute",` + libsqlStmt(sql) + "}" }
 
 func libsqlTransaction(statements ...string) string {
-	steps := []string{"{" + libsqlStmt("BEGIN IMMEDIATE") + "}"}
+	// Under load sqld fails some of BEGIN IMMEDIATE with SQLITE_BUSY, with no proxy too.
+	steps := []string{"{" + libsqlStmt("BEGIN") + "}"}
 	for i, sql := range append(statements, "COMMIT") {
 		steps = append(steps, fmt.Sprintf(`{"condition":{"type":"ok","step":%d},%s}`, i, libsqlStmt(sql)))
 	}

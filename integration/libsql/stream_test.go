@@ -118,7 +118,8 @@ func TestTheUsualRequestsTakeOneRoundTrip(t *testing.T) {
 	}{
 		{[]object{execute("SELECT 1"), closeStream}, 1},
 		{[]object{execute(ownUpsert), closeStream}, 1},
-		{[]object{execute(duplicate), closeStream}, 1},
+		{[]object{execute(insertThird), closeStream}, 1},
+		{[]object{execute(foreignUpsert), closeStream}, 2},
 		{[]object{storeSQL(1, ownUpsert), transaction(ownUpsert, ownUpsert), closeStream}, 1},
 		{[]object{execute("BEGIN"), storeSQL(1, ownUpsert), executeStored(1)}, 1},
 		{append(repeated(50, execute(ownUpsert)), closeStream), 2},
@@ -281,6 +282,9 @@ func TestTenantsRaceThroughTwoCopies(t *testing.T) {
 				merge := "INSERT" + values + " ON CONFLICT (slug) DO UPDATE SET body = excluded.body"
 				for _, request := range []object{execute(merge), transaction("REPLACE" + values)} {
 					answer := show(c.do(request))
+					for strings.Contains(answer, "SQLITE_BUSY") { // sqld gives that now and then, with no proxy too.
+						answer = show(c.do(request))
+					}
 					switch {
 					case strings.Contains(answer, violation):
 						refused.Add(1)
@@ -299,4 +303,30 @@ func TestTenantsRaceThroughTwoCopies(t *testing.T) {
 	if len(crossed) > 0 || written.Load() != 2*keys || refused.Load() != 6*keys {
 		t.Errorf("crossed: %v; %d written, %d refused", crossed, written.Load(), refused.Load())
 	}
+}
+
+func TestOneTenantsPlanDoesNotServeAnother(t *testing.T) {
+	t.Parallel()
+	_, proxy := fenced(t, "[tenant]\nheader = 'X-Tenant'\n"+longTTL)
+	upsert := execute("INSERT INTO notes (slug) VALUES (?) ON CONFLICT (slug) DO UPDATE SET body = 'new'", "ours")
+	for range 2 {
+		contains(t, newHTTP(t, proxy.Addr).with("X-Tenant", "us").do(upsert, closeStream), `"affected_row_count":1`)
+		contains(t, newHTTP(t, proxy.Addr).with("X-Tenant", "them").do(upsert, closeStream), violation)
+		contains(t, newHTTP(t, proxy.Addr).do(upsert, closeStream), violation)
+	}
+}
+
+func TestAForeignRowThatABoundLeavesOutIsReported(t *testing.T) {
+	t.Parallel()
+	_, proxy := fenced(t, "updates = 'fence'\n[tenant]\nheader = 'X-Tenant'")
+	const update = "UPDATE notes SET body = 'new' WHERE id = "
+	c := newHTTP(t, proxy.Addr).with("X-Tenant", "us")
+	c.do(execute(update + "1"))
+	c.cursor(batch(always(update + "1")))
+	c.do(execute(update+"2"), execute(update+"7"), closeStream)
+	c.do(transaction(update+"1", update+"2"), closeStream)
+	if got := proxy.Metric("fenceproxy_refusals_total", "reason=missed"); got != 3 {
+		t.Errorf("%v rows were missed", got)
+	}
+	foreignRowIsIntact(t, c)
 }

@@ -17,6 +17,18 @@ func (o *Outcome) Skipped() bool { return o.Error == nil && o.Result == nil && o
 // Succeeded reports whether the step ran with no error.
 func (o *Outcome) Succeeded() bool { return o.Error == nil && !o.Skipped() }
 
+// ChangedNoRow reports whether the step has succeeded, and counts no affected row.
+func (o *Outcome) ChangedNoRow() bool {
+	counts := o.Result
+	if len(o.Entries) > 0 {
+		counts = o.Entries[len(o.Entries)-1].Rest
+	}
+	var end struct {
+		Count *uint64 `json:"affected_row_count"`
+	}
+	return o.Succeeded() && DecodeReply(counts, &end) == nil && end.Count != nil && *end.Count == 0
+}
+
 // Outcomes are how a batch ended, whichever request ran it.
 type Outcomes struct {
 	Steps []Outcome

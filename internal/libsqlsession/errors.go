@@ -63,6 +63,9 @@ func errorFor(signal sqliterewrite.Signal, raised *hrana.Error, mark string) *hr
 // offsetWords ends an error of SQLite's that names a place: as sqld has it, and as a replica does.
 var offsetWords = regexp.MustCompile(`at offset (\d+)\)?$`)
 
+// parameterWords ends sqld's error for a missing argument.
+var parameterWords = regexp.MustCompile(`parameter \?(\d+) not found$`)
+
 // withOriginalText returns a server error about a rewritten statement as it would be about the client's own.
 func withOriginalText(failure *hrana.Error, s *step) *hrana.Error {
 	reworded := *failure
@@ -71,6 +74,11 @@ func withOriginalText(failure *hrana.Error, s *step) *hrana.Error {
 	if at != nil {
 		offset, _ := strconv.Atoi(message[at[2]:at[3]]) // The pattern admits only digits.
 		message = message[:at[2]] + strconv.Itoa(s.plan.OriginalOffset(offset)) + message[at[3]:]
+	}
+	// A guard that repeats a bare question mark has to name it, by its number.
+	named := parameterWords.FindStringSubmatch(message)
+	if named != nil && !strings.Contains(s.statement.Text, "?"+named[1]) {
+		message = strings.Replace(message, "?"+named[1], named[1], 1)
 	}
 	reworded.Message = message
 	return &reworded

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/fenceproxy/fenceproxy/internal/cache"
 	"github.com/fenceproxy/fenceproxy/internal/hrana"
 	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/internal/session"
@@ -21,6 +22,8 @@ import (
 // A fence is what the streams of all clients share.
 type fence struct {
 	facts sqliterewrite.Cache
+	// plans has those of the statements with parameters, which apps send again and again.
+	plans cache.Cache[*sqliterewrite.Plan]
 	mark  string
 }
 
@@ -54,6 +57,8 @@ type caller struct {
 	*conn
 	header   http.Header
 	database *hrana.Database
+	// key is that of the database.
+	key string
 }
 
 // maxLabel is how much of a header goes into a log line.
@@ -67,7 +72,8 @@ func (c *caller) origin() report.Origin {
 
 // ServeHTTP has the list of what is served. sqld runs SQL from many more paths, and takes writes from replicas.
 func (c *conn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	e := &exchange{caller: caller{c, r.Header, c.upstream.database(r)}, w: w, r: r, memory: charge{budget: c.Memory}}
+	database := c.upstream.database(r)
+	e := &exchange{caller: caller{c, r.Header, database, keyOf(database)}, w: w, r: r, memory: charge{budget: c.Memory}}
 	defer e.memory.release()
 	var serve func() error
 	switch r.Method + " " + r.URL.Path {

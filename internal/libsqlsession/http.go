@@ -24,7 +24,7 @@ func (e *exchange) readBody() ([]byte, error) {
 // resume returns what is known of the stream that a request names, or of a new one.
 func (e *exchange) resume(wrapped *string) (*baton, error) {
 	if wrapped == nil {
-		return &baton{Database: digestOf(keyOf(e.database))}, nil
+		return &baton{Database: digestOf(e.key)}, nil
 	}
 	return unwrapBaton(*wrapped)
 }
@@ -195,7 +195,7 @@ func (e *exchange) newStream(b *baton, link link) *stream {
 	s.memory = &e.memory
 	s.replaceable = b.Server == ""
 	// sqld takes a baton whichever database the request names, so the key may not be the stream's.
-	s.misaddressed = !bytes.Equal(b.Database, digestOf(keyOf(e.database)))
+	s.misaddressed = !bytes.Equal(b.Database, digestOf(e.key))
 	return s
 }
 

@@ -36,10 +36,8 @@ type step struct {
 	// several is set if the text has more than one statement, and not all of them only read.
 	several bool
 
-	// The rest is set each time that the step is planned.
+	// plan is set each time that a write is planned.
 	plan *sqliterewrite.Plan
-	// fresh is set if the plan's facts were read for it just now.
-	fresh bool
 	// replans counts the times that the facts have turned out to be stale.
 	replans int
 }
@@ -126,13 +124,11 @@ const longRun = 4
 
 // joinWrites makes one batch of each long run of executes that write. Each would otherwise take a round trip.
 func joinWrites(jobs []*job) []*job {
-	isWrite := func(j *job) bool {
-		return j.request.Type == hrana.Execute && j.steps != nil && j.steps[0].statement.Verb == sqliterewrite.Write
-	}
+	writes := func(j *job) bool { return j.request.Type == hrana.Execute && j.steps != nil && isWrite(j.steps[0]) }
 	var joined []*job
 	for len(jobs) > 0 {
 		count := 0
-		for count < len(jobs) && isWrite(jobs[count]) {
+		for count < len(jobs) && writes(jobs[count]) {
 			count++
 		}
 		if count < longRun {
@@ -198,6 +194,8 @@ func (j *job) result() hrana.Result {
 	}
 	return j.outcomes.Result(j.request.Type)
 }
+
+func isWrite(s step) bool { return s.statement.Verb == sqliterewrite.Write }
 
 func (s *step) isRejected() bool { return s.plan != nil && s.plan.Action == rewrite.Rejected }
 

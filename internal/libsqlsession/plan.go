@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fenceproxy/fenceproxy/internal/budget"
@@ -21,9 +22,17 @@ const sharedScope catalog.Scope = "main"
 // errOutOfTurn says that a lookup must wait until the statements before it have run.
 var errOutOfTurn = errors.New("a lookup would overtake earlier statements")
 
-type plannedStatement struct {
-	text string
-	plan *sqliterewrite.Plan
+// maxLoaded bounds the list of a stream's loaded tables. One that is left out is only read once more.
+const maxLoaded = 64
+
+func (s *stream) noteLoaded(table *rewrite.Binding) {
+	s.Report.Bound(table)
+	s.loaded = append(s.loaded[max(0, len(s.loaded)-maxLoaded):], table)
+}
+
+// isFresh reports whether a plan's facts were read for the jobs in hand, so that there is no need to read them again.
+func (s *stream) isFresh(plan *sqliterewrite.Plan) bool {
+	return plan.Target == nil || slices.Contains(s.loaded, plan.Target.Binding)
 }
 
 // planRequest returns what a statement is planned with. behind is set if earlier statements have yet to be sent.
@@ -50,7 +59,7 @@ func (s *stream) planStep(next *step, behind bool) error {
 	request := s.planRequest(next.statement, behind)
 	lookups := s.lookups
 	plan, err := s.plan(next.statement, request)
-	if err == nil && plan.Action == rewrite.Rejected && s.lookups == lookups {
+	if err == nil && plan.Action == rewrite.Rejected && !s.isFresh(plan) {
 		// Nothing in the statement will test the facts by which it is rejected.
 		s.planner.Disprove(plan)
 		plan, err = s.planner.Plan(next.statement, request)
@@ -62,23 +71,38 @@ func (s *stream) planStep(next *step, behind bool) error {
 		return err
 	}
 	next.plan = plan
-	next.fresh = s.lookups != lookups
-	if plan.Counted() && !next.fresh {
+	if plan.Counted() && s.lookups == lookups {
 		s.Report.Rewrote(time.Since(began))
 	}
 	return s.memory.cover(max(0, len(plan.SQL)+len(plan.Probe)-len(next.statement.Text)))
 }
 
+// plan returns a plan that any stream has made for the same text and caller, if that still serves, and else a new one.
 func (s *stream) plan(statement sqliterewrite.Statement, request sqliterewrite.Request) (*sqliterewrite.Plan, error) {
-	if s.latest.text == statement.Text && s.planner.Holds(s.latest.plan, request.Policy) {
-		return s.latest.plan, nil
+	text := statement.Text
+	if len(text) > budget.Free || !strings.ContainsAny(text, "?:@$") || request.Caller.Err != nil {
+		return s.planner.Plan(statement, request)
+	}
+	// Only the last part can hold a NUL.
+	key := []byte(strings.Join([]string{s.Endpoint.Listen, s.key, request.Caller.Tenant.Value, text}, "\x00"))
+	limit := request.Policy.Limits.CacheSize
+	plan, found := s.fence.plans.Get(key, limit)
+	if found {
+		serves, err := s.planner.Serves(plan, request)
+		if serves || err != nil {
+			return plan, err
+		}
 	}
 	plan, err := s.planner.Plan(statement, request)
-	if err == nil && len(statement.Text) <= budget.Free {
-		s.latest = plannedStatement{statement.Text, plan}
+	// A plan for a missing table never serves again, and to find that out would take a lookup.
+	if err == nil && plan.Target != nil {
+		s.fence.plans.Put(key, plan, planSize+len(text)+2*len(plan.SQL)+len(plan.Probe)+len(plan.IfNoRow), limit)
 	}
 	return plan, err
 }
+
+// planSize is about how many bytes a plan takes beside its texts.
+const planSize = 512
 
 // planWithoutFacts decides about a statement whose lookup has failed. It runs only where no rule is enforced.
 func planWithoutFacts(statement sqliterewrite.Statement, request sqliterewrite.Request, err error) (*sqliterewrite.Plan, error) {
@@ -120,8 +144,7 @@ func (s *stream) queryCatalog(sql string, behind bool) ([][]string, error) {
 	s.lookups++
 	requests := []hrana.Request{{Type: hrana.Execute, Stmt: hrana.Query(sql)}}
 	results, err := send(requests)
-	answer, answered := errors.AsType[*hrana.StatusError](err)
-	if answered && answer.Status == http.StatusTooManyRequests && isAside && !s.closed {
+	if statusOf(err) == http.StatusTooManyRequests && isAside && !s.closed {
 		s.crowded = true
 		return s.queryCatalog(sql, behind)
 	}

@@ -2,6 +2,7 @@ package libsqlsession
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/hrana"
@@ -36,6 +37,14 @@ func (s *stream) settle(p *program, outcomes *hrana.Outcomes) error {
 		}
 		again, err := s.judge(next, &outcome, probe)
 		if err != nil || again {
+			return err
+		}
+		missed := next.plan != nil && next.plan.IfNoRow != "" && outcome.ChangedNoRow()
+		// Behind another write, the probe would change what changes() returns.
+		if missed && (s.closed || !slices.ContainsFunc(j.steps[i+1:p.limit], isWrite)) {
+			err = s.reportMissed(next, &outcome)
+		}
+		if err != nil {
 			return err
 		}
 		j.settle(outcome)
@@ -111,6 +120,30 @@ func (s *stream) reportProbe(from source, plan *sqliterewrite.Plan, probe *hrana
 	}
 }
 
+// reportMissed reports a foreign row that a bound has left out, for a statement that has changed no other.
+func (s *stream) reportMissed(next *step, outcome *hrana.Outcome) error {
+	send := s.link.send
+	if s.closed {
+		send = s.link.sendAside
+	}
+	results, err := send([]hrana.Request{{Type: hrana.Execute, Stmt: withSQL(next.Stmt, next.plan.IfNoRow)}})
+	if s.closed && err != nil {
+		return nil // The client's request is done, and only the report is lost.
+	}
+	if err != nil || results[0].Error == nil {
+		return err
+	}
+	failure := results[0].Error
+	signal, signalled := sqliterewrite.ReadSignal(s.fence.mark, failure.Message)
+	switch {
+	case failure.Code == codeTimeout:
+		*outcome = hrana.Outcome{Error: failure} // The server says only once that the transaction is gone.
+	case signalled && signal.Kind == sqliterewrite.Refused:
+		s.Report.Refusal(source{s.caller, next.statement}.Origin(), signal.Refusal, policy.Enforce)
+	}
+	return nil
+}
+
 // judgeFailure is judge for a rewritten statement that has failed.
 func (s *stream) judgeFailure(next *step, outcome *hrana.Outcome) (again bool, err error) {
 	plan, failure := next.plan, outcome.Error
@@ -149,7 +182,7 @@ func (s *stream) isStale(next *step, signal sqliterewrite.Signal, suspect bool) 
 		s.planner.Disprove(next.plan)
 		return true, nil
 	}
-	if !suspect || next.fresh {
+	if !suspect || s.isFresh(next.plan) {
 		return false, nil
 	}
 	outdated, err := s.planner.Outdated(next.plan, s.planRequest(next.statement, false))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/fenceproxy/fenceproxy/internal/hrana"
 	"github.com/fenceproxy/fenceproxy/internal/sqliterewrite"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // A link is the server's end of one stream. An error from it ends the stream.
@@ -36,15 +37,15 @@ type stream struct {
 	crowded bool
 	// lookups counts the queries of the catalog.
 	lookups int
-	// latest is the last plan that was made, which the steps of a batch often share.
-	latest plannedStatement
+	// loaded has the tables that were read from the catalog for the jobs in hand.
+	loaded []*rewrite.Binding
 }
 
 func newStream(c *caller, l link) *stream {
 	s := &stream{caller: c, link: l}
 	// The token is no part of the key. Whatever is made of the facts reaches a client only
 	// in the answer to a statement that the server has accepted from it.
-	s.planner = sqliterewrite.Session{Facts: c.fence.facts.Session(c.Endpoint.Upstream, keyOf(c.database)), Mark: c.fence.mark, Loaded: c.Report.Bound}
+	s.planner = sqliterewrite.Session{Facts: c.fence.facts.Session(c.Endpoint.Upstream, c.key), Mark: c.fence.mark, Loaded: s.noteLoaded}
 	return s
 }
 
@@ -73,6 +74,7 @@ func (p part) request() *hrana.Request {
 // run takes the jobs to their ends, in order. A round trip carries as many as it can. It ends before a write that
 // follows DDL, since that write cannot be planned yet, and behind a rewritten statement, which may have to run again.
 func (s *stream) run(jobs []*job) error {
+	s.loaded = nil
 	for len(jobs) > 0 {
 		if jobs[0].done {
 			jobs = jobs[1:]
@@ -190,7 +192,7 @@ func (s *stream) runRound(r *round) error {
 		requests[i] = *p.request()
 	}
 	results, err := s.link.send(requests)
-	s.noteSent(r)
+	s.noteSent(r, err)
 	if err != nil {
 		return err
 	}
@@ -244,7 +246,7 @@ func (s *stream) settleHopeful(r *round, results []hrana.Result, outcomes *hrana
 func (s *stream) runCursor(r *round) error {
 	p := r.parts[0].program
 	outcomes, err := s.link.sendCursor(&p.request)
-	s.noteSent(r)
+	s.noteSent(r, err)
 	if answer, answered := errors.AsType[*hrana.StatusError](err); answered {
 		s.rewordCursorFailure(p, answer)
 	}
@@ -255,7 +257,10 @@ func (s *stream) runCursor(r *round) error {
 }
 
 // noteSent is for a round that may have run, whether or not its answer has come.
-func (s *stream) noteSent(r *round) {
+func (s *stream) noteSent(r *round, err error) {
+	if isUnauthorized(err) {
+		return
+	}
 	s.replaceable = false
 	s.closed = slices.ContainsFunc(r.parts, func(p part) bool { return p.job.request.Type == hrana.Close })
 	if r.redefines {

@@ -3,10 +3,10 @@ package libsqlsession
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -117,7 +117,9 @@ func (u *upstream) database(r *http.Request) *hrana.Database {
 // out, so that copies of the proxy on one machine agree.
 func keyOf(d *hrana.Database) string {
 	host := (&url.URL{Host: d.Host}).Hostname()
-	return fmt.Sprintf("%q%q%q", host, d.Header["X-Namespace"], d.Header["X-Namespace-Bin"])
+	// No header holds a line break. One that is empty differs from one that is absent.
+	parts := slices.Concat([]string{host}, d.Header["X-Namespace"], []string{"\r"}, d.Header["X-Namespace-Bin"])
+	return strings.Join(parts, "\n")
 }
 
 var errPasswordless = errors.New(`the server asks for no token, and this client is not local; passwordless = "any" lets it in`)
@@ -140,10 +142,21 @@ func (u *upstream) requireToken(ctx context.Context, d *hrana.Database, limits *
 		_ = response.Body.Close()
 		return errPasswordless
 	}
-	answer, answered := errors.AsType[*hrana.StatusError](err)
-	if !answered || answer.Status != http.StatusUnauthorized && answer.Status != http.StatusForbidden {
+	if !isUnauthorized(err) && statusOf(err) != http.StatusForbidden {
 		return err
 	}
 	u.askedForToken.Put(key, now, len(key), limits.CacheSize)
 	return nil
 }
+
+// statusOf returns the status of the server's answer, or zero if the error is not one.
+func statusOf(err error) int {
+	answer, answered := errors.AsType[*hrana.StatusError](err)
+	if !answered {
+		return 0
+	}
+	return answer.Status
+}
+
+// isUnauthorized reports whether the server has turned a request away for its token, and so has run nothing of it.
+func isUnauthorized(err error) bool { return statusOf(err) == http.StatusUnauthorized }
