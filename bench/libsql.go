@@ -51,8 +51,7 @@ func libsqlStmt(sql string) string {
 func libsqlExecute(sql string) string { return `{"type":"execute",` + libsqlStmt(sql) + "}" }
 
 func libsqlTransaction(statements ...string) string {
-	// Under load sqld fails some of BEGIN IMMEDIATE with SQLITE_BUSY, with no proxy too.
-	steps := []string{"{" + libsqlStmt("BEGIN") + "}"}
+	steps := []string{"{" + libsqlStmt("BEGIN IMMEDIATE") + "}"}
 	for i, sql := range append(statements, "COMMIT") {
 		steps = append(steps, fmt.Sprintf(`{"condition":{"type":"ok","step":%d},%s}`, i, libsqlStmt(sql)))
 	}
@@ -175,6 +174,10 @@ func (l libsqlLoad) generate(_ *stack, t *target, seconds int) (sample, error) {
 				request := strings.ReplaceAll(l.request, `"ID"`, fmt.Sprintf(`"%d"`, 1+rand.IntN(libsqlRows)))
 				sent := time.Now()
 				failures[i] = postPipeline(transport, t, request)
+				// Under load sqld fails a few writes with SQLITE_BUSY, with no proxy too. An app would try again.
+				for failures[i] != nil && strings.Contains(failures[i].Error(), "SQLITE_BUSY") && time.Since(sent) < time.Minute {
+					failures[i] = postPipeline(transport, t, request)
+				}
 				latencies[i] = append(latencies[i], time.Since(sent))
 			}
 		})
