@@ -11,7 +11,7 @@ import (
 )
 
 // generatorCall matches a call of a sequence, or of a function that makes random values or unique ids.
-var generatorCall = regexp.MustCompile(`(?i)(nextval|uuid|guid|ulid|nanoid|rand)\w*\(`)
+var generatorCall = regexp.MustCompile(`(?i)(\b|_)(nextval|uuid|guid|ulid|nanoid|rand)\w*\(`)
 
 // picksValue reports whether a column's default gives each row a new value.
 func picksValue(columnDefault string) bool { return generatorCall.MatchString(columnDefault) }

@@ -31,7 +31,7 @@ const (
 		CASE WHEN a.atttypid IN (SELECT oid FROM citext) THEN 'type citext'
 			WHEN NOT co.collisdeterministic THEN 'collation ' || co.collname END,
 		coalesce(nullif(t.typbasetype, 0), t.oid) IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'uuid'::regtype),
-		a.attidentity <> '', coalesce(pg_get_expr(d.adbin, d.adrelid), t.typdefault)
+		a.attidentity <> '', CASE WHEN a.attgenerated = '' THEN coalesce(pg_get_expr(d.adbin, d.adrelid), t.typdefault) END
 	FROM r JOIN pg_attribute a ON a.attrelid = r.oid AND a.attnum > 0 AND NOT a.attisdropped
 	JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_collation co ON co.oid = a.attcollation
 	LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
@@ -89,6 +89,7 @@ var pgLateColumns = []struct {
 	{110000, "i.indnkeyatts", "i.indnatts"},
 	{110000, "p.prokind", "(CASE WHEN p.proisagg OR p.proiswindow THEN 'a' ELSE 'f' END)"},
 	{110000, "k.conparentid", "0"},
+	{120000, "a.attgenerated", "''"},
 	{120000, "co.collisdeterministic", "true"},
 }
 

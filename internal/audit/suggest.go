@@ -132,12 +132,12 @@ func rankBelowOwners(candidates []Candidate) {
 func (c *Catalog) Doubts(candidates []Candidate, fenced int) (doubts []string) {
 	best := candidates[0]
 	tables := len(c.storedTables())
-	switch {
-	case best.rank == person:
+	switch best.rank {
+	case person:
 		doubts = append(doubts, "It names a person. That keeps users from one another, which is wrong where they share their work.")
-	case best.rank == anything:
+	case anything:
 		doubts = append(doubts, "Its name is not a usual one for a tenant.")
-	case best.rank == grouping:
+	case grouping:
 		doubts = append(doubts, "Its name may as well be that of something which a tenant has.")
 	}
 	if 2*fenced < tables {
