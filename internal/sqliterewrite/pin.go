@@ -1,17 +1,31 @@
 package sqliterewrite
 
 import (
+	"strings"
+
 	"github.com/fenceproxy/fenceproxy/internal/sqlitecatalog"
 	"github.com/fenceproxy/fenceproxy/internal/sqlitelex"
+	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // A pin is a test, inside the statement, that the facts on which it relies still hold. It runs under the
 // statement's own lock, so no DDL can come between. SQLite evaluates it once, since it names no row.
 
-// pinKeys is for a plan that relies on the list of keys. It reads all of sqlite_schema.
+// pinKeys is for a plan that relies on the lists of keys and triggers, of its own table and
+// of those that its triggers write. It reads all of sqlite_schema for each.
 func (p *planner) pinKeys() string {
-	return sqlitecatalog.FingerprintSQL(p.table.Name) + " IS " + sqlitelex.QuoteString(p.table.Fingerprint)
+	var terms []string
+	pinned := map[policy.TableName]bool{}
+	for _, l := range p.plan.basis {
+		if l.target == nil || pinned[l.target.Facts.Name] {
+			continue
+		}
+		facts := l.target.Facts
+		pinned[facts.Name] = true
+		terms = append(terms, sqlitecatalog.FingerprintSQL(facts.Name)+" IS "+sqlitelex.QuoteString(facts.Fingerprint))
+	}
+	return strings.Join(terms, " AND ")
 }
 
 // pinResolutions is for a statement that leaves conflicts to the table, which could be rebuilt to declare
@@ -36,10 +50,14 @@ func (p *planner) pinResolutions() string {
 
 // pinMissingTable leaves it to SQLite to say that there is no such table. If there is one by then, the statement does not run unfenced.
 func (p *planner) pinMissingTable() {
+	p.pinAlone("NOT EXISTS (SELECT 1 FROM pragma_table_list(" + sqlitelex.QuoteString(p.write.table.Name) + "))")
+}
+
+// pinAlone puts a pin into a statement that has no other edit, unless the policy would let stale facts pass anyway.
+func (p *planner) pinAlone(pin string) {
 	if p.unreadable || p.defaultValues || rewrite.OpaqueAnywhere(p.request.Policy) != rewrite.Rejected {
 		return
 	}
-	pin := "NOT EXISTS (SELECT 1 FROM pragma_table_list(" + sqlitelex.QuoteString(p.write.table.Name) + "))"
 	var guard choice
 	p.addPin(&guard, pin)
 	switch {

@@ -42,6 +42,13 @@ func (p *planner) run() error {
 	if err != nil {
 		return err
 	}
+	var inTriggers rewrite.Outcome
+	if p.target != nil && p.resolution == sqlitecatalog.Replace {
+		inTriggers, err = p.checkTriggers()
+		if err != nil {
+			return err
+		}
+	}
 	switch {
 	case p.target == nil:
 		p.plan.Why = "there is no such table"
@@ -56,11 +63,9 @@ func (p *planner) run() error {
 	if p.unspellable != "" {
 		p.giveUp(p.target.Binding.Opaque(p.plan.Kind, rewrite.Form, p.unspellable).Outcome)
 	}
-	if p.target != nil && p.resolution == sqlitecatalog.Replace {
-		err = p.checkTriggers()
-	}
+	p.settleTriggers(inTriggers)
 	p.finish()
-	return err
+	return nil
 }
 
 // statedKind is the kind of write that the text alone shows.

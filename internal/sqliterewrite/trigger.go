@@ -2,6 +2,7 @@ package sqliterewrite
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/sqlitecatalog"
 	"github.com/fenceproxy/fenceproxy/internal/sqlitelex"
@@ -52,9 +53,9 @@ type firing struct {
 	kind   rewrite.Kind
 }
 
-// checkTriggers makes a statement opaque if its OR REPLACE can delete a foreign row from within a trigger.
-// SQLite applies an outer OR clause to every INSERT and UPDATE that the triggers run, at any depth.
-func (p *planner) checkTriggers() error {
+// checkTriggers returns an outcome with a Rejection if the statement's OR REPLACE can delete a foreign row from within
+// a trigger. SQLite applies an outer OR clause to every INSERT and UPDATE that the triggers run, at any depth.
+func (p *planner) checkTriggers() (gravest rewrite.Outcome, err error) {
 	queue := []firing{{p.target, p.kind}}
 	queued := map[firing]bool{queue[0]: true}
 	found := map[policy.TableName]*Target{}
@@ -67,10 +68,13 @@ func (p *planner) checkTriggers() error {
 			}
 			targets, err := p.triggerTargets(fired.target, w.table.Name, found)
 			if err != nil {
-				return err
+				return gravest, err
 			}
 			for _, target := range targets {
-				p.checkTriggerWrite(w, target)
+				outcome := p.checkTriggerWrite(w, target)
+				if outcome.Rejection != nil && outcome.Action > gravest.Action {
+					gravest = outcome
+				}
 				next := firing{target, w.kind}
 				if !queued[next] {
 					queued[next] = true
@@ -79,7 +83,7 @@ func (p *planner) checkTriggers() error {
 			}
 		}
 	}
-	return nil
+	return gravest, nil
 }
 
 // triggerTargets returns the tables that a name in a trigger can mean: the one in its table's schema or,
@@ -101,19 +105,26 @@ func (p *planner) triggerTargets(owner *Target, name string, found map[policy.Ta
 	return targets, nil
 }
 
-func (p *planner) checkTriggerWrite(w triggerWrite, target *Target) {
+func (p *planner) checkTriggerWrite(w triggerWrite, target *Target) rewrite.Outcome {
 	if w.ownReplace || w.takesEveryConflict() {
-		return
+		return rewrite.Outcome{}
 	}
 	why := fmt.Sprintf("its REPLACE also applies to the trigger %s, which writes to %s", w.trigger, target.Facts.Name.Name)
-	plan := w.decideReplacing(target, w.resolutionFor, p.request.Caller, why)
+	return w.decideReplacing(target, w.resolutionFor, p.request.Caller, why).Outcome
+}
+
+// settleTriggers applies what checkTriggers has found, once the statement's own table has been planned.
+func (p *planner) settleTriggers(found rewrite.Outcome) {
+	reachesTenants := slices.ContainsFunc(p.plan.basis, func(l lookup) bool { return l.target != nil && l.target.Binding.Fenced() })
 	switch {
-	case plan.Rejection == nil || plan.Action <= p.plan.Action:
-	case plan.Action == rewrite.Rejected || len(p.edits) == 0 || p.plan.Observing:
-		p.giveUp(plan.Outcome)
+	case found.Rejection == nil && reachesTenants && p.target.Binding.LeftAlone() && !p.plan.Observing:
+		p.pinAlone(p.pinKeys())
+	case found.Rejection == nil || found.Action <= p.plan.Action:
+	case found.Action == rewrite.Rejected || len(p.edits) == 0 || p.plan.Observing:
+		p.giveUp(found)
 	default:
 		// The policy lets the trigger's write through, and the statement's own table keeps its guard.
-		plan.Observing = false
-		p.plan.Outcome = plan.Outcome
+		found.Observing = false
+		p.plan.Outcome = found
 	}
 }
