@@ -32,7 +32,7 @@ func (s *stream) noteLoaded(table *rewrite.Binding) {
 
 // isFresh reports whether a plan's facts were read for the jobs in hand, so that there is no need to read them again.
 func (s *stream) isFresh(plan *sqliterewrite.Plan) bool {
-	return plan.Target == nil || slices.Contains(s.loaded, plan.Target.Binding)
+	return !slices.ContainsFunc(plan.Targets(), func(t *sqliterewrite.Target) bool { return !slices.Contains(s.loaded, t.Binding) })
 }
 
 // planRequest returns what a statement is planned with. behind is set if earlier statements have yet to be sent.

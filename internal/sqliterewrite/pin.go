@@ -17,11 +17,11 @@ import (
 func (p *planner) pinKeys() string {
 	var terms []string
 	pinned := map[policy.TableName]bool{}
-	for _, l := range p.plan.basis {
-		if l.target == nil || pinned[l.target.Facts.Name] {
+	for _, target := range p.plan.Targets() {
+		facts := target.Facts
+		if pinned[facts.Name] {
 			continue
 		}
-		facts := l.target.Facts
 		pinned[facts.Name] = true
 		terms = append(terms, sqlitecatalog.FingerprintSQL(facts.Name)+" IS "+sqlitelex.QuoteString(facts.Fingerprint))
 	}

@@ -62,6 +62,16 @@ type Plan struct {
 	statesAbort bool
 }
 
+// Targets lists the tables that the plan was made from: the statement's, and any that its triggers write.
+func (p *Plan) Targets() (targets []*Target) {
+	for _, l := range p.basis {
+		if l.target != nil {
+			targets = append(targets, l.target)
+		}
+	}
+	return targets
+}
+
 // A lookup is one of the answers that a plan was made from.
 type lookup struct {
 	name   policy.TableName

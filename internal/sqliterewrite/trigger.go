@@ -115,7 +115,7 @@ func (p *planner) checkTriggerWrite(w triggerWrite, target *Target) rewrite.Outc
 
 // settleTriggers applies what checkTriggers has found, once the statement's own table has been planned.
 func (p *planner) settleTriggers(found rewrite.Outcome) {
-	reachesTenants := slices.ContainsFunc(p.plan.basis, func(l lookup) bool { return l.target != nil && l.target.Binding.Fenced() })
+	reachesTenants := slices.ContainsFunc(p.plan.Targets(), func(t *Target) bool { return t.Binding.Fenced() })
 	switch {
 	case found.Rejection == nil && reachesTenants && p.target.Binding.LeftAlone() && !p.plan.Observing:
 		p.pinAlone(p.pinKeys())
