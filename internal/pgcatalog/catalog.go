@@ -126,9 +126,9 @@ func (l *Lookup) Fetch(name policy.TableName) (catalog.Answer[Facts], error) {
 		return catalog.Answer[Facts]{}, err
 	}
 	if r == nil || r.hidesTenant {
-		return catalog.Answer[Facts]{Facts: Facts{Target: l.bind(name, nil), Scoped: true}, Holds: catalog.Once}, nil
+		return catalog.Answer[Facts]{Facts: Facts{Target: pgrewrite.NewTarget(name, nil, l.Policy, l.Login, l.Mode), Scoped: true}, Holds: catalog.Once}, nil
 	}
-	target := l.bind(name, &r.Table)
+	target := r.target
 	answer := catalog.Answer[Facts]{Size: r.size(), Holds: catalog.InScope}
 	if r.holdsInAnyScope(name, target) {
 		answer.Holds = catalog.InAnyScope
@@ -159,14 +159,26 @@ func (l *Lookup) read(name policy.TableName) (*relation, error) {
 	if err != nil || r == nil {
 		return nil, err
 	}
-	if l.bind(name, &r.Table).Binding().LeftAlone() {
-		return r, l.confirmUnfenced(r)
-	}
-	return r, l.complete(r)
+	return r, l.bind(r)
 }
 
-func (l *Lookup) bind(name policy.TableName, table *pgrewrite.Table) *pgrewrite.Target {
-	return pgrewrite.NewTarget(name, table, l.Policy, l.Login, l.Mode)
+// bind applies the policy to a relation, and reads the facts that it turns out to need.
+func (l *Lookup) bind(r *relation) (err error) {
+	relatives := l.relatives()
+	r.target, err = pgrewrite.TraceTarget(&r.Table, l.Policy, l.Login, l.Mode, relatives)
+	if err != nil {
+		return err
+	}
+	if r.target.Binding().LeftAlone() {
+		return l.confirmUnfenced(r)
+	}
+	relatives.addTo(r)
+	err = l.complete(r)
+	if err != nil {
+		return err
+	}
+	r.target, err = pgrewrite.TraceTarget(&r.Table, l.Policy, l.Login, l.Mode, relatives)
+	return err
 }
 
 // unsupported says why the catalog of a server that is too old cannot be read. It is empty for any other.
@@ -190,9 +202,10 @@ func (l *Lookup) confirmUnfenced(r *relation) error {
 	latest := asking.addIf(outdated && r.stored.is(relNameable), 1,
 		"SELECT pg_catalog.json_object_keys(pg_catalog.row_to_json(latest.*)) FROM (SELECT (NULL::"+rowType+").*) latest")
 	err := asking.ask(l.Server)
+	children := rewrite.FencesChildren(l.Policy)
 	for _, row := range sameName.Rows {
 		kind, column := row[0], row[1]
-		r.sameNameHasTenants = r.sameNameHasTenants || kind == "v" || rewrite.MayBeTenant(l.Policy, column)
+		r.sameNameHasTenants = r.sameNameHasTenants || kind == "v" || children || rewrite.MayBeTenant(l.Policy, column)
 	}
 	r.hidesTenant = outdated && !r.stored.is(relNameable)
 	for _, row := range latest.Rows {

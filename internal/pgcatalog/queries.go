@@ -9,8 +9,8 @@ import (
 // want of a privilege. They have few joins, since a fresh backend plans them with cold caches.
 
 var (
-	catalogName = regexp.MustCompile(`\b(pg_[a-z_]+|format_type|has_[a-z]+_privilege|row_security_active|current_(setting|database)|` +
-		`txid_current_if_assigned|(clock|transaction)_timestamp|generate_series|unnest|strpos|concat|encode|sum|quote_ident|regexp_matches)\b`)
+	catalogName = regexp.MustCompile(`\b(pg_[a-z_]+|format_type|has_[a-z_]+_privilege|row_security_active|current_(setting|database)|` +
+		`txid_current_if_assigned|(clock|transaction)_timestamp|generate_series|unnest|strpos|lower|concat|encode|sum|quote_ident|regexp_matches)\b`)
 	catalogType = regexp.MustCompile(`::(name|oid|int[28]|text|bool|reg[a-z]+)\b`)
 	operator    = regexp.MustCompile(` (=|<>|<=|&|~\*) `)
 )
@@ -55,7 +55,8 @@ const firstUserOID = "10000"
 // which last changed the relation's rows in the catalog, so DDL gives a new scope even if it goes around the proxy.
 var headQuery = qualified(`SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname,
  c.relkind, c.relpersistence, c.relispartition, c.relhastriggers, c.relhasrules, c.reloptions, c.relacl,
- has_table_privilege(c.oid, 'SELECT'), has_schema_privilege(c.relnamespace, 'USAGE'), c.relrowsecurity, row_security_active(c.oid),
+ has_table_privilege(c.oid, 'SELECT'), has_any_column_privilege(c.oid, 'UPDATE'),
+ has_schema_privilege(c.relnamespace, 'USAGE'), c.relrowsecurity, row_security_active(c.oid),
  EXISTS (SELECT FROM pg_class o WHERE o.relname = c.relname AND o.oid <> c.oid),
  current_setting('server_version_num'), current_setting('citus.version', true) IS NOT NULL, current_setting('quote_all_identifiers')::bool,
  current_setting('transaction_isolation'), clock_timestamp() - interval '1 second' <= transaction_timestamp(), c.xmax::text <> '0',
@@ -85,6 +86,7 @@ const (
 	relOptions
 	relGrants
 	relReadable
+	relLockable
 	relNameable
 	relHasRowSecurity
 	relRowSecurityActive
@@ -148,10 +150,11 @@ const (
 	keyColumns
 )
 
-// forVersion fits a query to a server. PostgreSQL 11 added an index's included columns, and 12 generated columns.
+// forVersion fits a query to a server. PostgreSQL 11 added an index's included columns and a partition's keys, and 12 generated columns.
 func forVersion(sql string, version int) string {
 	if version < 110000 {
 		sql = strings.ReplaceAll(sql, "indnkeyatts", "indnatts")
+		sql = strings.ReplaceAll(sql, "f.conparentid", "0")
 	}
 	if version < 120000 {
 		sql = strings.ReplaceAll(sql, "attgenerated", "''")

@@ -45,7 +45,7 @@ func (r *relation) holdsInAnyScope(name policy.TableName, target *pgrewrite.Targ
 
 // spellsByPath reports whether SQL that is made from the facts could hold a name that only this search path finds.
 func (r *relation) spellsByPath(target *pgrewrite.Target) bool {
-	for _, id := range target.Binding().Tenants {
+	for _, id := range target.Binding().OwnerColumns() {
 		if slices.Contains(r.defaultsByPath, r.Columns[id]) {
 			return true
 		}

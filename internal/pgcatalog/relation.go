@@ -25,6 +25,9 @@ type relation struct {
 	runsCode bool
 	// hidesTenant is set if it may have a tenant column that the snapshot does not show.
 	hidesTenant bool
+	// target is the policy bound to it, and parentsSize about how many bytes its ancestors take there.
+	target      *pgrewrite.Target
+	parentsSize int
 }
 
 // relation reads, in one round trip for a table, the facts that nearly every relation needs.
@@ -52,6 +55,7 @@ func (l *Lookup) relation(h head, depth int) (*relation, error) {
 	r.Stored = policy.TableName{Schema: h[relSchema], Name: h[relName]}
 	r.Partitioned = h[relKind] == "p"
 	r.Readable = h.is(relReadable)
+	r.Lockable = h.is(relLockable)
 	r.RowSecurity = h.is(relRowSecurityActive)
 	// A partition may have triggers that its parent lacks.
 	r.runsCode = h[relKind] != "r" || h.is(relHasRules)
@@ -211,7 +215,7 @@ func policyFor(command string, rows [][]string) string {
 
 // size is about how many bytes the facts take, with the policy bound to them.
 func (r *relation) size() int {
-	size := 2048 + len(r.ReadPolicy) + 512*len(r.Columns) + 512*len(r.Keys) + 128*len(r.Partitions)*(1+len(r.Keys))
+	size := 2048 + r.parentsSize + len(r.ReadPolicy) + 512*len(r.Columns) + 512*len(r.Keys) + 128*len(r.Partitions)*(1+len(r.Keys))
 	for _, behind := range r.Behind {
 		size += 256 * len(behind.Columns)
 	}

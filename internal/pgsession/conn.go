@@ -35,6 +35,7 @@ type conn struct {
 	policy  *policy.Policy
 	planner *pgrewrite.Planner
 	updates bool // some table has updates = "fence"
+	inserts bool
 
 	mode                           pglex.Mode
 	clientEncoding, serverEncoding string
@@ -160,6 +161,7 @@ func (c *conn) handle(h pgwire.Header) error {
 func (c *conn) adoptPolicy(p *policy.Policy) {
 	c.policy = p
 	c.updates = rewrite.FencesUpdates(p)
+	c.inserts = rewrite.FencesInserts(p)
 	c.planner = c.rewriter.Planner(p, c.from.Login)
 	c.planner.Offload = c.link.Offload
 	c.relay.HoldLimit = p.Limits.StatementSize

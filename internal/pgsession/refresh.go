@@ -15,7 +15,7 @@ import (
 
 // worthKeeping reports whether this policy, or one that a reload brings, could fence the statement.
 func worthKeeping(st *pglex.Statement) bool {
-	return pgrewrite.MayWrite(st, true) && !st.Is(0, "select")
+	return pgrewrite.MayWriteUnderAnyPolicy(st) && !st.Is(0, "select")
 }
 
 // adopt records the plan and the edits with which the server has the statement.

@@ -235,6 +235,28 @@ func (s *script) Target(name policy.TableName) (*pgrewrite.Target, error) {
 	return c.Target(name)
 }
 
+// Setting makes the script a pgrewrite.Settings. Whatever comes before the statement in hand runs first.
+func (s *script) Setting(name string) (string, error) {
+	err := s.catchUp()
+	if err == nil && s.part.statements > 0 {
+		err = s.cutBefore(s.current)
+	}
+	if err != nil {
+		return "", err
+	}
+	if s.doomed() {
+		return "", errDoomed
+	}
+	rows, err := s.c.call(pgwire.Call{SQL: "SELECT pg_catalog.current_setting($1, true)", Args: []string{name}})
+	if err != nil {
+		return "", err
+	}
+	if len(rows) != 1 || len(rows[0]) != 1 {
+		return "", errors.New("current_setting gave no value")
+	}
+	return rows[0][0], nil
+}
+
 // readyCatalog makes it safe to ask the catalog. What comes before the statement in hand must run
 // first if it could change the answer, end a failed transaction, or need there to be no snapshot yet.
 func (s *script) readyCatalog() error {

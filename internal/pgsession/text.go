@@ -108,7 +108,8 @@ func (c *conn) modeInDoubt(text []byte) bool {
 		return false
 	}
 	return pglex.Mentions(text, "conflict") || pglex.Mentions(text, "merge") ||
-		c.updates && (pglex.Mentions(text, "update") || pglex.Mentions(text, "delete"))
+		c.updates && (pglex.Mentions(text, "update") || pglex.Mentions(text, "delete")) ||
+		c.inserts && (pglex.Mentions(text, "insert") || pglex.Mentions(text, "copy"))
 }
 
 // confirmMode removes that doubt.

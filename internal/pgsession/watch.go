@@ -78,6 +78,10 @@ func (w *watch) refuse(n *pgwire.Notice) {
 			break
 		}
 	}
+	if violation.Rejection != nil {
+		w.c.asRejection(n, &pgrewrite.Plan{Skeleton: skeleton, Rejection: violation.Rejection})
+		return
+	}
 	w.c.client.Report.Refusal(w.c.origin(skeleton), violation.Refusal, policy.Enforce)
 	if w.c.rewriter.Marked(n.Where) {
 		n.Where = "" // Within a DO block, the context quotes the guard.
@@ -105,8 +109,15 @@ func newError() *pgwire.Notice {
 	return &pgwire.Notice{Severity: "ERROR", SeverityUnlocalized: "ERROR"}
 }
 
-// asViolation makes an error into the server's own unique violation. Its severity and context stay.
+// asViolation makes an error into the server's own unique violation, or for a permit its permission error. Its severity and context stay.
 func asViolation(n *pgwire.Notice, v *pgrewrite.Violation) *pgwire.Notice {
+	if v.Denied {
+		*n = pgwire.Notice{
+			Severity: n.Severity, SeverityUnlocalized: n.SeverityUnlocalized, Where: n.Where,
+			Code: pgwire.NoPrivilege, Message: rewrite.PermissionDenied(v.Table.Name),
+		}
+		return n
+	}
 	*n = pgwire.Notice{
 		Severity: n.Severity, SeverityUnlocalized: n.SeverityUnlocalized, Where: n.Where,
 		Code: pgwire.UniqueViolation, Message: v.Message(), Detail: v.Detail,

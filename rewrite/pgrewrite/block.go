@@ -38,7 +38,7 @@ type block struct {
 
 // readBlock finds the writes of a DO block: those in its code, which can take
 // a guard, and those in strings that it may execute, which cannot.
-func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, updates bool) {
+func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, wanted scope) {
 	at, language := 1, len(st.Tokens)-1
 	if st.Is(1, "language") {
 		at, language = 3, 2
@@ -50,6 +50,7 @@ func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, updates
 		if mentionsUpsert(st.Bytes(at)) {
 			shape.problem = &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "it is in a DO block that is not PL/pgSQL"}
 		}
+		shape.hidesInsert = wanted.inserts && targetWords.Match(st.Bytes(at))
 		return
 	}
 	b := &block{defines: map[string][]string{}}
@@ -61,8 +62,8 @@ func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, updates
 		b.body.ScanAll(pglex.Content(st.Text, st.Tokens[at], st.Mode), 0, st.Mode)
 	}
 	shape.block = b
-	if MayWrite(&b.body, updates) {
-		shape.writes, shape.problem = readWrites(&b.body, limits, updates)
+	if wanted.mayWrite(&b.body) {
+		shape.writes, shape.problem = readWrites(&b.body, limits, wanted)
 		if shape.problem != nil {
 			return
 		}
@@ -76,7 +77,7 @@ func readBlock(shape *Shape, st *pglex.Statement, limits *policy.Limits, updates
 	}
 	shape.writes = b.withoutRoutines(shape.writes, commands)
 	for _, command := range commands {
-		b.readCommand(shape, command, updates)
+		b.readCommand(shape, command, wanted)
 	}
 }
 
@@ -159,7 +160,7 @@ func definedName(st *pglex.Statement, i int) string {
 }
 
 // readCommand deals with the SQL that a command stores, or holds in its strings.
-func (b *block) readCommand(shape *Shape, command span, updates bool) {
+func (b *block) readCommand(shape *Shape, command span, wanted scope) {
 	if command.empty() {
 		return
 	}
@@ -190,9 +191,15 @@ func (b *block) readCommand(shape *Shape, command span, updates bool) {
 				w.doNothing = skips
 				found++
 			}
-		case updates && text.Is(i, "delete", "from"):
+		case wanted.inserts && text.Is(i, "insert", "into"):
+			w = dynamicWrite(&text, i+2, insertVerb)
+			shape.hidesInsert = shape.hidesInsert || w == nil
+		case wanted.inserts && i == 0 && text.Is(i, "copy") && text.IsName(i+1) && text.Contains("from"):
+			w = dynamicWrite(&text, i+1, loadVerb)
+			shape.hidesInsert = shape.hidesInsert || w == nil
+		case wanted.updates && text.Is(i, "delete", "from"):
 			w = dynamicWrite(&text, i+2, deleteVerb)
-		case updates && i == 0 && text.Is(i, "update"):
+		case wanted.updates && i == 0 && text.Is(i, "update"):
 			w = dynamicWrite(&text, i+1, updateVerb)
 		}
 		if w != nil {
@@ -242,6 +249,8 @@ func (b *block) mayRedirect(name policy.TableName, t *Target, p *policy.Policy) 
 	case t.binding.Fenced():
 		// The guard holds on whatever table the name comes to mean, or else the statement fails.
 		return false
+	case rewrite.FencesChildren(p) && slices.Contains(words, "references"):
+		return true
 	}
 	return slices.ContainsFunc(words, func(word string) bool {
 		return slices.Contains([]string{"view", "rename", "like", "inherits", "partition", "select"}, word) || rewrite.MayBeTenant(p, word)

@@ -10,8 +10,9 @@ import (
 // bound adds the checks to the condition of an UPDATE or a DELETE. A row out of reach answers as a missing one.
 func (b *builder) bound(w *write, g *gate) *rewrite.Rejection {
 	test, why := b.reach(w.sets, g)
+	why = cmp.Or(why, b.permitMove(w.sets, g))
 	switch {
-	case why != nil:
+	case why != nil || test == "":
 		return why
 	case b.st.Is(w.where.from, "current", "of"):
 		return g.reject("WHERE CURRENT OF takes no other condition")
@@ -37,6 +38,7 @@ func (b *builder) boundMerge(w *write, whole *gate) *rewrite.Rejection {
 			return g.plan.Rejection
 		}
 		test, why := b.reach(a.sets, g)
+		why = cmp.Or(why, b.permitMove(a.sets, g))
 		switch {
 		case why != nil:
 			return why
@@ -62,6 +64,14 @@ func (b *builder) reach(sets []assignment, g *gate) (string, *rewrite.Rejection)
 		current = "(SELECT " + current + ")"
 	}
 	for _, check := range g.plan.Checks {
+		if check.Lineage != nil {
+			test, why := b.boundByParent(sets, check, g)
+			if why != nil {
+				return "", why
+			}
+			tests = append(tests, test)
+			continue
+		}
 		if check.Kind == rewrite.CallersTenant {
 			tests = append(tests, g.callersTenant(current))
 			continue

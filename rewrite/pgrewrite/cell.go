@@ -123,7 +123,9 @@ func (c *skipCheck) inferred(param string, f Field) string {
 }
 
 // nullOf spells a NULL of the type that a column has now, which may not be the type in the facts.
-func (c *skipCheck) nullOf(f Field) string { return f.of("(" + cast("NULL", c.qualifiedName()) + ")") }
+func (c *skipCheck) nullOf(f Field) string {
+	return f.of("(" + cast("NULL", c.gate.qualifiedName()) + ")")
+}
 
 func (c *skipCheck) cellText(cell cell) string { return string(c.st.Text[cell.start:cell.end]) }
 

@@ -42,7 +42,7 @@ func (b *builder) expectDenial(w *write, g *gate, keys []*Key) {
 func (b *builder) dryRun(w *write, g gate) *DryRun {
 	dry := *b
 	dry.plan = &Plan{mark: b.plan.mark}
-	g.plan.Action = rewrite.Verified
+	g.plan.Action, g.plan.Permits = rewrite.Verified, nil
 	c := dry.skipCheck(w, &g)
 	if c == nil || !c.findsHidden() || len(b.shape.writes) > 1 || c.spell(true) != nil {
 		return nil

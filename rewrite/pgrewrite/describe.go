@@ -14,6 +14,8 @@ func (w *write) kind() rewrite.Kind {
 	switch {
 	case w.verb == copyVerb:
 		return rewrite.Replace
+	case w.verb == insertVerb, w.verb == loadVerb:
+		return rewrite.Insert
 	case w.verb == upsertVerb && w.doNothing:
 		return rewrite.Skip
 	case w.verb == upsertVerb, w.verb == mergeVerb && w.unknown:
@@ -32,7 +34,7 @@ func (w *write) kind() rewrite.Kind {
 	return rewrite.Delete
 }
 
-// inserts reports whether the write is an upsert, and no UPDATE or DELETE.
+// inserts reports whether the write may insert rows, and so is no UPDATE or DELETE.
 func (w *write) inserts() bool {
 	kind := w.kind()
 	return kind != rewrite.Update && kind != rewrite.Delete
@@ -80,7 +82,7 @@ func (b *builder) abilities(w *write, t *Target) rewrite.Abilities {
 	case !b.verifiable() || t.Distributed:
 		// A verdict is left in a setting, and set_config is not IMMUTABLE.
 		return rewrite.CanInline
-	case !t.mayRead(b.st.Mode):
+	case w.verb != insertVerb && !t.mayRead(b.st.Mode):
 		// Observing must not fail a statement for want of a privilege.
 		return rewrite.CanInline | rewrite.CanVerify
 	}

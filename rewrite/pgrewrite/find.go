@@ -15,7 +15,7 @@ func unreadable(why string) *rewrite.Rejection {
 	return &rewrite.Rejection{Cause: rewrite.Syntax, Why: why}
 }
 
-func readWrites(st *pglex.Statement, limits *policy.Limits, updates bool) ([]*write, *rewrite.Rejection) {
+func readWrites(st *pglex.Statement, limits *policy.Limits, wanted scope) ([]*write, *rewrite.Rejection) {
 	switch {
 	case st.Truncated:
 		return nil, unreadable(fmt.Sprintf("it has more than %d tokens outside VALUES", pglex.MaxTokens))
@@ -24,7 +24,7 @@ func readWrites(st *pglex.Statement, limits *policy.Limits, updates bool) ([]*wr
 	}
 	var writes []*write
 	var unclaimed int // the DO clauses seen, less those that a write accounts for
-	f := finder{st: st, updates: updates}
+	f := finder{st: st, scope: wanted}
 	for i := range st.Tokens {
 		if isDoClause(st, i) {
 			unclaimed++
@@ -45,7 +45,9 @@ func readWrites(st *pglex.Statement, limits *policy.Limits, updates bool) ([]*wr
 			return nil, unreadable(err.Error())
 		}
 		writes = append(writes, w)
-		unclaimed -= doClauses(st, w.whole)
+		if kind != insertVerb {
+			unclaimed -= doClauses(st, w.whole)
+		}
 	}
 	if unclaimed > 0 && st.Signs.Has(pglex.Insert) && st.Contains("on", "conflict") && !st.Contains("create", "rule") {
 		return nil, unreadable("its ON CONFLICT clause belongs to no INSERT")
@@ -69,8 +71,8 @@ func doClauses(st *pglex.Statement, s span) (n int) {
 
 // A finder tells the start of a write from words that only look like one.
 type finder struct {
-	st      *pglex.Statement
-	updates bool
+	st *pglex.Statement
+	scope
 	// steps counts the tokens that it has passed while looking ahead and back.
 	steps int
 }
@@ -85,12 +87,19 @@ func (f *finder) writeAt(i int) (verb, bool) {
 	st := f.st
 	switch {
 	case st.Is(i, "insert", "into"):
-		return upsertVerb, conflictAt(st, i, f.extent(i)) >= 0
+		if conflictAt(st, i, f.extent(i)) >= 0 {
+			return upsertVerb, true
+		}
+		return insertVerb, f.inserts && !st.Is(i-1, "as")
 	case st.Is(i, "merge", "into"):
 		startsArm := func(j int) bool { return st.Is(j, "when", "matched") || st.Is(j, "when", "not", "matched") }
 		return mergeVerb, find(st, i, f.extent(i), startsArm) >= 0
 	case st.Is(i, "copy") && startsCommand(st, i) && st.IsName(i+1):
-		return copyVerb, copyReplaces(st, span{i, f.extent(i)})
+		end := f.extent(i)
+		if copyReplaces(st, span{i, end}) {
+			return copyVerb, true
+		}
+		return loadVerb, f.inserts && find(st, i, end, func(j int) bool { return st.Is(j, "from") }) >= 0
 	case !f.updates || st.IsAny(i-1, "on", "do", "for", "key"):
 		return 0, false
 	case st.Is(i, "update"):

@@ -21,6 +21,13 @@ type gate struct {
 	exact bool
 	// asText compares as text, which cannot fail on a tenant that does not fit its column.
 	asText bool
+
+	// sentRow and assignedRow are the rows whose parents the checks of a child compare with the stored row's.
+	sentRow, assignedRow childRow
+	// meetsNewer is set if the stored row may be newer than the statement's snapshot.
+	meetsNewer bool
+	// unseenParent, if not empty, is what becomes of such a row if the statement cannot see its parent.
+	unseenParent string
 }
 
 // gate asks for the decision about a write.
@@ -39,6 +46,9 @@ func (g *gate) connection() string {
 	if g.plan.Tenant.Value != "" {
 		return pglex.QuoteString(g.plan.Tenant.Value)
 	}
+	if len(g.tenants) == 0 {
+		return readSetting(g.plan.Tenant.Variable)
+	}
 	if g.Distributed {
 		setting := "pg_catalog.current_setting(" + pglex.QuoteString(g.plan.Tenant.Variable) + ", true)"
 		return cast("NULLIF("+setting+", '')", g.typeOf(g.tenants[0]))
@@ -54,23 +64,23 @@ func readSetting(name string) string {
 
 // stamp spells the tenant for a row that names none. It is empty if the column should keep its default.
 func (g *gate) stamp() string {
-	f := g.tenants[0]
-	switch {
-	case g.plan.Stamp == rewrite.NoStamp:
+	if g.plan.Stamp == rewrite.NoStamp {
 		return ""
-	case g.plan.Tenant.Value != "" || f.Default == "":
+	}
+	f := g.tenants[0]
+	if g.plan.Tenant.Value != "" || f.Default == "" {
 		return g.connection()
 	}
 	return "COALESCE(" + g.connection() + ", " + cast("("+f.Default+")", g.typeOf(f)) + ")"
 }
 
-// unnamed spells the value that tenant column i gets in a row that does not name it.
-func (g *gate) unnamed(i int) string {
+// unnamed spells the value that a column gets in a row that does not name it.
+func (g *gate) unnamed(f Field) string {
 	stamp := g.stamp()
-	if i == 0 && stamp != "" {
+	if stamp != "" && f.Column == g.tenants[0].Column {
 		return stamp
 	}
-	return cmp.Or(g.tenants[i].Default, "NULL")
+	return cmp.Or(f.Default, "NULL")
 }
 
 // sameTenant spells a SameTenant check.
@@ -115,6 +125,8 @@ func (g *gate) test(check rewrite.Check, rowSecurity bool) (string, *rewrite.Rej
 		return g.sameTenant(check), nil
 	case rewrite.CallersTenant:
 		return g.callersTenant(g.connection()), nil
+	case rewrite.SameParent, rewrite.KeepsParent, rewrite.CallersParent:
+		return g.parentTest(check)
 	case rewrite.RowPolicies:
 		if !rowSecurity {
 			return "", nil

@@ -17,13 +17,15 @@ func readWrite(st *pglex.Statement, i int, kind verb) (*write, error) {
 	switch kind {
 	case upsertVerb:
 		r.upsert(w)
+	case insertVerb:
+		r.insert(w)
 	case mergeVerb:
 		r.merge(w)
 	case updateVerb:
 		r.update(w)
 	case deleteVerb:
 		r.delete(w)
-	case copyVerb:
+	case copyVerb, loadVerb:
 		r.take("copy")
 		r.take("binary")
 		w.name = r.dottedName()
@@ -49,12 +51,27 @@ func unknownWrite(st *pglex.Statement, partial *write) (*write, error) {
 	return w, nil
 }
 
-func (r *reader) upsert(w *write) {
+func (r *reader) insertInto(w *write) {
 	r.take("insert", "into")
 	w.name = r.dottedName()
 	if r.take("as") {
 		r.identifier()
 	}
+}
+
+func (r *reader) insert(w *write) {
+	r.insertInto(w)
+	st := r.st
+	end := find(st, r.at, r.end, func(i int) bool { return st.Is(i, "returning") && !st.Is(i-1, "as") && st.Symbol(i-1) != '.' })
+	if end < 0 {
+		end = r.end
+	}
+	w.insert = r.insertion(end)
+	r.returning(w)
+}
+
+func (r *reader) upsert(w *write) {
+	r.insertInto(w)
 	clause := conflictAt(r.st, r.at, r.end)
 	if !r.need(clause >= 0) {
 		return

@@ -108,6 +108,10 @@ type Violation struct {
 	Detail     string // empty where the server would give none
 	// Recover is set if the caller's transaction goes on.
 	Recover bool
+	// Denied is set if the row failed a permit. The answer is then a permission error.
+	Denied bool
+	// Rejection is set if the row could not be judged, and is then the answer.
+	Rejection *rewrite.Rejection
 }
 
 // Message is the server's own wording.
@@ -120,6 +124,9 @@ func (r *Rewriter) Marked(message string) bool { return strings.Contains(message
 
 // Violation decodes the marker in a text, if it is one of this plan's.
 func (p *Plan) Violation(text string) (*Violation, bool) {
+	if v, stopped := p.stopped(text); stopped {
+		return v, true
+	}
 	_, marker, _ := strings.Cut(text, p.mark)
 	marker, _, _ = strings.Cut(marker, p.mark)
 	head, values, ok := strings.Cut(marker, ":")

@@ -1,6 +1,7 @@
 package pgrewrite
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -25,16 +26,19 @@ func (b *builder) merge(w *write, g *gate) *rewrite.Rejection {
 		for _, set := range a.sets {
 			first += len(set.columns)
 		}
-		if a.action == insertRow && decided.Stamp == rewrite.Stamped {
-			b.stamp(a.insert, g)
+		if a.action == insertRow {
+			why = b.admit(w, a.insert, g)
+		}
+		if why != nil {
+			return why
 		}
 	}
 	if decided.Miss == rewrite.Unjudged || len(decided.Checks) == 0 {
 		return nil
 	}
 	g.asText = decided.Observing && !decided.Tenant.None()
-	for i := range g.tenants {
-		sent, why := b.mergeTenant(w, g, i)
+	for _, f := range g.tenants {
+		sent, why := b.mergeValue(w, g, f)
 		if why != nil {
 			return why
 		}
@@ -42,6 +46,10 @@ func (b *builder) merge(w *write, g *gate) *rewrite.Rejection {
 	}
 	key := b.joinKey(w, g)
 	miss := func(reason rewrite.Reason) string { return b.miss(decided.Action, b.marker(g, key, "", reason)) }
+	why := cmp.Or(b.readInsertArms(w, g), b.keepParents(w, g, miss))
+	if why != nil {
+		return why
+	}
 	guard, why := g.spell("true", miss, false)
 	if guard != "" {
 		b.insert(before(w.arms[0].start), " WHEN MATCHED AND NOT ("+guard+") THEN DO NOTHING ")
@@ -50,9 +58,8 @@ func (b *builder) merge(w *write, g *gate) *rewrite.Rejection {
 	return why
 }
 
-// mergeTenant spells the value that the INSERT arms would give tenant column i for the current source row.
-func (b *builder) mergeTenant(w *write, g *gate, i int) (string, *rewrite.Rejection) {
-	f := g.tenants[i]
+// mergeValue spells the value that the INSERT arms would give a column for the current source row.
+func (b *builder) mergeValue(w *write, g *gate, f Field) (string, *rewrite.Rejection) {
 	if f.Column.Generated || f.Column.Triggered {
 		return "", g.reject("MERGE does not show the tenant that a trigger or a generated column would give")
 	}
@@ -62,7 +69,7 @@ func (b *builder) mergeTenant(w *write, g *gate, i int) (string, *rewrite.Reject
 		if a.action != insertRow {
 			continue
 		}
-		value, movable := b.armTenant(w, a, g, i)
+		value, movable := b.armValue(w, a, g, f)
 		condition := "true"
 		if movable && !a.condition.empty() {
 			condition, movable = b.inSource(w, g, "("+b.text(a.condition)+")")
@@ -85,15 +92,14 @@ func (b *builder) mergeTenant(w *write, g *gate, i int) (string, *rewrite.Reject
 	return "CASE" + sql.String() + " ELSE " + last + " END", nil
 }
 
-// armTenant spells the value that one INSERT arm gives tenant column i. It is false if that cannot move to a MATCHED arm.
-func (b *builder) armTenant(w *write, a arm, g *gate, i int) (string, bool) {
-	f := g.tenants[i]
+// armValue spells the value that one INSERT arm gives a column. It is false if that cannot move to a MATCHED arm.
+func (b *builder) armValue(w *write, a arm, g *gate, f Field) (string, bool) {
 	cell := b.cell(a.insert, b.position(a.insert, g.Table, f.Column))
 	if cell == "" && g.asText {
-		return cast("("+g.unnamed(i)+")", textType), true
+		return cast("("+g.unnamed(f)+")", textType), true
 	}
 	if cell == "" {
-		return g.typed(f, g.unnamed(i)), true
+		return g.typed(f, g.unnamed(f)), true
 	}
 	value, movable := b.inSource(w, g, "("+cell+")")
 	value = g.typed(f, value)

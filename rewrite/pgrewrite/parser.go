@@ -41,6 +41,9 @@ func (r *reader) parseOutline(w *write) error {
 		r.need(len(r.nameColumns(w.insert.columns, stmt.GetCols())) == 0)
 		r.nameSets(w.sets, clause.GetTargetList())
 		r.nameConflict(&w.conflict, clause.GetInfer())
+	case insertVerb:
+		relation = node.GetInsertStmt().GetRelation()
+		r.need(len(r.nameColumns(w.insert.columns, node.GetInsertStmt().GetCols())) == 0)
 	case mergeVerb:
 		relation = node.GetMergeStmt().GetRelation()
 		r.nameArms(w.arms, node.GetMergeStmt().GetMergeWhenClauses())
@@ -49,7 +52,7 @@ func (r *reader) parseOutline(w *write) error {
 		r.nameSets(w.sets, node.GetUpdateStmt().GetTargetList())
 	case deleteVerb:
 		relation = node.GetDeleteStmt().GetRelation()
-	case copyVerb:
+	case copyVerb, loadVerb:
 	}
 	if r.failed || relation == nil {
 		return errUnknownForm

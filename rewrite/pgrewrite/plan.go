@@ -41,6 +41,7 @@ type Plan struct {
 	sites   []site
 	cells   []Edit // of a plan that is not Reusable, within the rows of VALUES
 	denials []denial
+	stops   []stop
 	// notes lists the actions whose guards leave their marker in a setting, and rechecks holds the calls that trailer makes first.
 	notes    []rewrite.Action
 	rechecks []string
@@ -96,6 +97,13 @@ func (b *builder) writes(targets []*Target) {
 		b.record(rewrite.OpaqueOutcome(b.policy, shape.problem))
 		return
 	}
+	if shape.hidesInsert && rewrite.MayGovern(rewrite.Insert, b.caller) {
+		why := &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "a DO block builds an INSERT as text, and its table is not plain to see"}
+		b.record(rewrite.OpaqueOutcome(b.policy, why))
+		if plan.Rejection != nil {
+			return
+		}
+	}
 	for i, w := range shape.writes {
 		if targets[i] != nil {
 			b.write(w, targets[i])
@@ -147,11 +155,11 @@ func (b *builder) record(outcome rewrite.Outcome) {
 func (b *builder) write(w *write, t *Target) {
 	block := b.shape.block
 	switch {
-	case block != nil && w.kind() == rewrite.Merge && block.mayRedirect(w.table, t, b.policy):
+	case block != nil && (w.kind() == rewrite.Merge || w.kind() == rewrite.Insert) && block.mayRedirect(w.table, t, b.policy):
 		why := "its DO block may change what the name " + w.table.Name + " means"
 		b.record(t.binding.Opaque(w.kind(), rewrite.Dynamic, why).Outcome)
 		return
-	case t.Table == nil && w.unknown:
+	case t.Table == nil && w.unknown && w.kind() != rewrite.Insert:
 		b.record(rewrite.OpaqueOutcome(b.policy, unreadable(errUnknownForm.Error())))
 		return
 	case t.Table == nil:
@@ -180,11 +188,13 @@ func (b *builder) spell(w *write, g *gate) *rewrite.Rejection {
 		return nil
 	case w.verb == copyVerb:
 		return g.reject("COPY with REPLACE takes no guard")
+	case w.verb == loadVerb:
+		return &rewrite.Rejection{Cause: rewrite.Bulk, Why: "the rows of COPY FROM cannot be held to the connection's tenant"}
 	case w.tooLong:
 		return unreadable("it names too many columns")
 	case w.unknown:
 		return unreadable(errUnknownForm.Error())
-	case w.dynamic && decided.Kind == rewrite.Skip && len(decided.Checks) == 0:
+	case w.dynamic && decided.Kind == rewrite.Skip && len(decided.Checks)+len(decided.Permits) == 0:
 		return nil
 	case w.dynamic:
 		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "it is inside a string in a DO block"}
@@ -197,6 +207,8 @@ func (b *builder) spell(w *write, g *gate) *rewrite.Rejection {
 		return why
 	case w.verb == upsertVerb:
 		return b.upsert(w, g)
+	case w.verb == insertVerb:
+		return b.admit(w, w.insert, g)
 	case w.inserts():
 		return b.merge(w, g)
 	case w.verb == mergeVerb:

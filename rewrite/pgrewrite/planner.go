@@ -31,18 +31,19 @@ type Planner struct {
 	rewriter *Rewriter
 	policy   *policy.Policy
 	sources  tenant.Sources
-	updates  bool
+	scope    scope
 	plans    map[*Shape]*Plan
 }
 
 // Planner returns a Planner for a login.
 func (r *Rewriter) Planner(p *policy.Policy, login string) *Planner {
 	sources := tenant.SourcesOf(p, p.Role(login), tenant.Setting)
-	return &Planner{rewriter: r, policy: p, sources: sources, updates: rewrite.FencesUpdates(p)}
+	wanted := scope{updates: rewrite.FencesUpdates(p), inserts: rewrite.FencesInserts(p)}
+	return &Planner{rewriter: r, policy: p, sources: sources, scope: wanted}
 }
 
 // MayWrite reports whether Plan could find anything in the statement. Most statements stop here.
-func (p *Planner) MayWrite(st *pglex.Statement) bool { return MayWrite(st, p.updates) }
+func (p *Planner) MayWrite(st *pglex.Statement) bool { return p.scope.mayWrite(st) }
 
 // Claim returns what a statement's comments say of its tenant.
 func (p *Planner) Claim(st *pglex.Statement) (claim tenant.Claim) {
@@ -67,6 +68,10 @@ func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalo
 		return nil, nil
 	}
 	caller := p.sources.Caller(execute.Over(p.Claim(st)))
+	caller, err := loader(st, shape, caller, catalog)
+	if err != nil {
+		return nil, err
+	}
 	var room [4]*Target
 	targets, err := fetch(room[:0], shape, caller, catalog)
 	if err != nil {
@@ -88,6 +93,27 @@ func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalo
 		p.plans[shape] = plan
 	}
 	return plan, nil
+}
+
+// Settings is a Catalog that can tell what a setting will hold when the statement in hand runs.
+type Settings interface {
+	Setting(name string) (string, error)
+}
+
+// loader returns who a COPY FROM speaks for. No guard can read a setting there, so the session is asked whether it holds a tenant.
+func loader(st *pglex.Statement, shape *Shape, caller tenant.Caller, catalog Catalog) (tenant.Caller, error) {
+	if caller.Tenant.Variable == "" || caller.Tenant.Value != "" || !st.Is(0, "copy") || len(shape.writes) != 1 || shape.writes[0].verb != loadVerb {
+		return caller, nil
+	}
+	settings, asks := catalog.(Settings)
+	if !asks {
+		return caller, nil
+	}
+	value, err := settings.Setting(caller.Tenant.Variable)
+	if value == "" {
+		caller.Tenant = tenant.Tenant{}
+	}
+	return caller, err
 }
 
 func (p *Plan) isFor(st *pglex.Statement) bool {
@@ -116,10 +142,10 @@ func fetch(targets []*Target, shape *Shape, caller tenant.Caller, catalog Catalo
 
 func (p *Planner) read(st *pglex.Statement) *Shape {
 	if !p.offloads(st) {
-		return p.rewriter.Read(st, &p.policy.Limits, p.updates)
+		return p.rewriter.read(st, &p.policy.Limits, p.scope)
 	}
 	var shape *Shape
-	p.Offload(func() { shape = p.rewriter.Read(st, &p.policy.Limits, p.updates) })
+	p.Offload(func() { shape = p.rewriter.read(st, &p.policy.Limits, p.scope) })
 	return shape
 }
 

@@ -246,6 +246,18 @@ func (c *skipCheck) sentText() string {
 	return "SELECT " + row(0) + " FROM (SELECT *" + padding + " FROM " + sourceName + ") fenceproxy_padded (" + placeNames(len(c.fields)+1) + ")"
 }
 
+// carry has the source evaluate a subquery for the permits, and then one for the lookup. Either may be empty.
+func (c *skipCheck) carry(permits, lookup string) {
+	switch {
+	case c.piped:
+		c.pipe(permits, lookup)
+	case permits == "" || lookup == "":
+		c.attach(permits + lookup)
+	default:
+		c.attach(permits + ", " + lookup)
+	}
+}
+
 // attach has one cell evaluate the check, and leaves the cell's value and type as they are.
 func (c *skipCheck) attach(check string) {
 	if c.stamps() {
@@ -257,13 +269,22 @@ func (c *skipCheck) attach(check string) {
 	c.wrapCell(cell, " CASE WHEN pg_catalog.num_nulls("+check+") IS NOT NULL THEN "+prefix, suffix+" END ")
 }
 
-// pipe moves the source into a WITH query. The second branch of the UNION
-// gives no rows: it is there to run the check once the server has taken them all.
-func (c *skipCheck) pipe(check string) {
+// pipe moves the source into a WITH query. The other branches of the UNION give no rows. They are
+// there to run the permits before the server takes any row, and the lookup once it has taken them all.
+func (c *skipCheck) pipe(permits, lookup string) {
 	in, st := c.write.insert, c.st
 	head := " WITH " + sourceName + " AS ("
-	tail := ") SELECT " + c.outputs() + " FROM (TABLE " + sourceName + " UNION ALL SELECT * FROM " + sourceName +
-		" WHERE pg_catalog.num_nulls(" + check + ") IS NULL) fenceproxy_sent "
+	running := func(check string) string {
+		return "SELECT * FROM " + sourceName + " WHERE pg_catalog.num_nulls(" + check + ") IS NULL"
+	}
+	branches := "TABLE " + sourceName
+	if permits != "" {
+		branches = running(permits) + " UNION ALL " + branches
+	}
+	if lookup != "" {
+		branches += " UNION ALL " + running(lookup)
+	}
+	tail := ") SELECT " + c.outputs() + " FROM (" + branches + ") fenceproxy_sent "
 	switch in.form {
 	case fromDefaults:
 		c.replace(in.source, head+"SELECT"+tail)
@@ -312,7 +333,7 @@ func (c *skipCheck) pipeValues(head, tail string) {
 // outputs spells what the INSERT takes from a piped source, and makes the column list
 // agree. A DEFAULT column is left out, so that the server fills it in, and the stamp is added.
 func (c *skipCheck) outputs() string {
-	in, tenant := c.write.insert, c.gate.tenants[0]
+	in, tenants := c.write.insert, c.gate.tenants
 	var names, values []string
 	for place, f := range c.fields {
 		if c.given(place) {
@@ -323,8 +344,8 @@ func (c *skipCheck) outputs() string {
 	if listHolds && len(names) > 0 {
 		values = []string{"*"}
 	}
-	if c.stamps() && !c.given(c.place(tenant.Column)) {
-		names, values = append(names, pglex.QuoteName(tenant.Name)), append(values, c.gate.stamp())
+	if c.stamps() && !c.given(c.place(tenants[0].Column)) {
+		names, values = append(names, pglex.QuoteName(tenants[0].Name)), append(values, c.gate.stamp())
 		listHolds = false
 	}
 	list := " "

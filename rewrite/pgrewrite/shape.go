@@ -26,6 +26,8 @@ type Shape struct {
 	routine  bool               // it stores an upsert for later
 	block    *block             // it is a DO block, and the indexes are into its body
 	skeleton string
+	// hidesInsert is set if a DO block may run an INSERT whose table is not plain to see.
+	hidesInsert bool
 }
 
 // Tables lists the table of each write, as the statement names it.
@@ -34,19 +36,37 @@ func (s *Shape) Tables() []policy.TableName { return slices.Clone(s.names) }
 // Size is about how many bytes the shape takes.
 func (s *Shape) Size() int { return 512 + 12*len(s.skeleton) }
 
+// A scope is the writes, besides upserts, in which a policy has a say.
+type scope struct{ updates, inserts bool }
+
 // MayWrite reports whether Read could find anything in the statement. Most statements stop here.
-func MayWrite(st *pglex.Statement, updates bool) bool {
-	changes := st.Signs&(pglex.Update|pglex.Delete) != 0
-	return st.Signs.Upsert() || updates && changes || st.Is(0, "do") || st.IsRoutine() || st.Signs.Has(pglex.Copy) && mentionsReplace(st)
+func MayWrite(st *pglex.Statement, updates bool) bool { return scope{updates: updates}.mayWrite(st) }
+
+// MayWriteUnderAnyPolicy reports whether some Planner could find anything in the statement.
+func MayWriteUnderAnyPolicy(st *pglex.Statement) bool {
+	return scope{updates: true, inserts: true}.mayWrite(st)
+}
+
+func (s scope) mayWrite(st *pglex.Statement) bool {
+	changes := s.updates && st.Signs&(pglex.Update|pglex.Delete) != 0
+	inserts := s.inserts && st.Signs&(pglex.Insert|pglex.Copy) != 0
+	return st.Signs.Upsert() || changes || inserts || st.Is(0, "do") || st.IsRoutine() || st.Signs.Has(pglex.Copy) && mentionsReplace(st)
 }
 
 // Read returns the shape of a statement, or nil if it holds nothing to fence.
 // updates is rewrite.FencesUpdates for the policy whose limits these are.
 func (r *Rewriter) Read(st *pglex.Statement, limits *policy.Limits, updates bool) *Shape {
+	return r.read(st, limits, scope{updates: updates})
+}
+
+func (r *Rewriter) read(st *pglex.Statement, limits *policy.Limits, wanted scope) *Shape {
 	var buffer [1024]byte
 	key := append(buffer[:0], byte(st.Mode.Encoding), 0)
-	if updates {
-		key[1] = 1
+	if wanted.updates {
+		key[1] |= 1
+	}
+	if wanted.inserts {
+		key[1] |= 2
 	}
 	key = st.AppendSkeleton(key)
 	// A skeleton does not show what is in a string or in a list of rows, so a shape that depends on those is not shared.
@@ -57,7 +77,7 @@ func (r *Rewriter) Read(st *pglex.Statement, limits *policy.Limits, updates bool
 			return shape
 		}
 	}
-	shape, size := read(st, limits, updates), 64
+	shape, size := read(st, limits, wanted), 64
 	if shape != nil {
 		shape.skeleton = string(key[2:])
 		size = shape.Size()
@@ -68,18 +88,20 @@ func (r *Rewriter) Read(st *pglex.Statement, limits *policy.Limits, updates bool
 	return shape
 }
 
-func read(st *pglex.Statement, limits *policy.Limits, updates bool) *Shape {
+func read(st *pglex.Statement, limits *policy.Limits, wanted scope) *Shape {
 	shape := new(Shape)
 	switch {
 	case st.IsRoutine():
 		shape.routine = st.Signs.Upsert() || mentionsUpsert(st.Text[st.Start:st.End])
 	case st.Is(0, "do"):
-		readBlock(shape, st, limits, updates)
+		readBlock(shape, st, limits, wanted)
 	case onlyExplains(st):
+	case st.IsAny(0, "grant", "revoke", "alter"):
+		shape.writes, shape.problem = readWrites(st, limits, scope{})
 	default:
-		shape.writes, shape.problem = readWrites(st, limits, updates && !st.IsAny(0, "grant", "revoke", "alter"))
+		shape.writes, shape.problem = readWrites(st, limits, wanted)
 	}
-	if len(shape.writes) == 0 && shape.problem == nil && !shape.routine {
+	if len(shape.writes) == 0 && shape.problem == nil && !shape.routine && !shape.hidesInsert {
 		return nil
 	}
 	for _, w := range shape.writes {

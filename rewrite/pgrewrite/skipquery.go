@@ -39,11 +39,7 @@ func (c *skipCheck) spell(rechecks bool) *rewrite.Rejection {
 	if rechecks {
 		check = c.leaveRecheck(unmatched)
 	}
-	if c.piped {
-		c.pipe(check)
-	} else {
-		c.attach(check)
-	}
+	c.carry(c.permits(), check)
 	c.expectNote(g.plan.Action)
 	return nil
 }
@@ -90,7 +86,8 @@ func (c *skipCheck) asStored(text string, column *Column) string {
 	}
 	value := fromText(text, column.sentType(), "")
 	_, length, limited := strings.Cut(strings.TrimSuffix(column.Exact, ")"), "(")
-	if !column.isString() || !limited || !slices.ContainsFunc(c.keys, func(k *Key) bool { return k.has(column) }) {
+	lookedUp := c.namesParent(column) || slices.ContainsFunc(c.keys, func(k *Key) bool { return k.has(column) })
+	if !column.isString() || !limited || !lookedUp {
 		return value
 	}
 	// These functions pad, trim and fail as an assignment does. They take the length plus that of its header.
@@ -130,7 +127,7 @@ func fromText(sql, typ, suffix string) string {
 func (c *skipCheck) lookups(g *gate, keysOf func(column int, typ string) string) (string, *rewrite.Rejection) {
 	table := string(c.st.Between(c.write.name.from, c.write.name.to))
 	if c.surroundings().hasWith {
-		table = c.qualifiedName()
+		table = c.gate.qualifiedName()
 	}
 	if !g.Partitioned {
 		table = "ONLY " + table
@@ -211,7 +208,7 @@ func (c *skipCheck) leaveRecheck(unmatched string) string {
 		unmatched += " HAVING pg_catalog.bool_or(true)"
 	default:
 		// A lone row that has been inserted needs no recheck. It has changed the transaction's count of the table's new rows.
-		table := "(" + cast(quote(c.qualifiedName()), "pg_catalog.regclass") + ")"
+		table := "(" + cast(quote(c.gate.qualifiedName()), "pg_catalog.regclass") + ")"
 		count := "pg_catalog.int8mi(pg_catalog.pg_stat_get_xact_tuples_inserted" + table + ", pg_catalog.pg_stat_get_xact_tuples_deleted" + table + ")"
 		label, list = "pg_catalog.concat('"+c.plan.mark+"/', "+count+", '/')", func(column string) string { return "ARRAY[" + column + "]" }
 	}
@@ -231,7 +228,10 @@ func (c *skipCheck) leaveRecheck(unmatched string) string {
 func (c *skipCheck) recheck() string {
 	// The row that it finds may be the statement's own, and a new row need not be visible or the caller's.
 	g := *c.gate
-	g.plan.Checks = slices.DeleteFunc(slices.Clone(g.plan.Checks), func(check rewrite.Check) bool { return check.Kind != rewrite.SameTenant })
+	g.plan.Checks = slices.DeleteFunc(slices.Clone(g.plan.Checks), func(check rewrite.Check) bool {
+		return check.Kind != rewrite.SameTenant && check.Kind != rewrite.SameParent
+	})
+	g.unseenParent = ""
 	noted := func(column int) string { return cast(fmt.Sprint(percent, column+2, "$L"), textType+"[]") }
 	verdicts, _ := c.lookups(&g, func(column int, typ string) string { return fromText(noted(column), typ, "[]") })
 	if c.findsHidden() {

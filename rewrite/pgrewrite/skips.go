@@ -3,7 +3,6 @@ package pgrewrite
 import (
 	"slices"
 
-	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -19,6 +18,8 @@ type skipCheck struct {
 	keys  []*Key
 	// columns lists the sent columns that the check reads, and generated those that it computes from them.
 	columns, generated []*Column
+	// owners lists the columns that say whose a sent row is.
+	owners []rewrite.ColumnID
 	// onlyCompared lists the tenant columns that no key or policy reads.
 	onlyCompared []*Column
 	// complete is set if keys holds every key on which a sent row can be expected to collide.
@@ -32,11 +33,9 @@ const storedRow = "fenceproxy_stored"
 func (b *builder) doNothing(w *write, g *gate) *rewrite.Rejection {
 	c := b.skipCheck(w, g)
 	if c == nil {
+		why := b.admit(w, w.insert, g)
 		g.plan.Action = rewrite.Unverified
-		if g.plan.Stamp == rewrite.Stamped {
-			b.stamp(w.insert, g)
-		}
-		return nil
+		return why
 	}
 	// A recheck would see a collision where a trigger has dropped a new row, or has given it to another tenant.
 	rechecks := b.verifiable() && !g.RevisesRows && len(b.plan.rechecks) < maxRechecks
@@ -54,21 +53,14 @@ func (b *builder) skipCheck(w *write, g *gate) *skipCheck {
 	b.plan.Reusable = false
 	lookup := *g
 	lookup.row, lookup.exact = storedRow, false
-	c := &skipCheck{builder: b, write: w, gate: &lookup}
+	lookup.sentRow, lookup.meetsNewer = childRow{name: excluded}, false
+	b.expectNewParents(&lookup)
+	c := &skipCheck{builder: b, write: w, gate: &lookup, owners: g.binding.OwnerColumns()}
 	if !g.mayRead() || b.surroundings().changed[w] || b.shape.block.mayRedefine(w.table) || !c.readSource() {
 		return nil
 	}
-	c.piped = c.host() < 0
-	if !c.piped && c.pipable {
-		c.piped = slices.ContainsFunc(c.mayNeed(), c.hasUnknownCell)
-	}
-	if c.piped && !c.pipable {
+	if !c.pickWay(c.mayNeed()) {
 		return nil
-	}
-	for _, f := range g.tenants {
-		if c.steadiness(f.Column) != steady {
-			return nil
-		}
 	}
 	c.pickKeys()
 	if len(c.keys) == 0 {
@@ -78,16 +70,35 @@ func (b *builder) skipCheck(w *write, g *gate) *skipCheck {
 	return c
 }
 
+// pickWay decides whether the source is piped, and reports whether the check then knows whose each sent row is.
+func (c *skipCheck) pickWay(needed []*Column) bool {
+	c.piped = c.host() < 0
+	if !c.piped && c.pipable {
+		c.piped = slices.ContainsFunc(needed, c.hasUnknownCell)
+	}
+	return (!c.piped || c.pipable) && c.steadiness(c.ownerColumns()...) == steady
+}
+
+func (c *skipCheck) ownerColumns() (columns []*Column) {
+	for _, id := range c.owners {
+		columns = append(columns, c.gate.Columns[id])
+	}
+	return columns
+}
+
+// namesParent reports whether a column is part of the key to a parent.
+func (c *skipCheck) namesParent(column *Column) bool {
+	id := c.gate.idOf(column)
+	return slices.ContainsFunc(c.gate.binding.Lineages, func(l *rewrite.Lineage) bool { return slices.Contains(l.Columns(), id) })
+}
+
 // mayNeed lists the columns that the check would read if it could know them all.
 func (c *skipCheck) mayNeed() (columns []*Column) {
 	g := c.gate
 	for _, k := range c.candidates(&c.write.conflict, g.Table) {
 		columns = append(columns, g.columnsOf(k, g.mode)...)
 	}
-	for _, f := range g.tenants {
-		columns = append(columns, f.Column)
-	}
-	return columns
+	return append(columns, c.ownerColumns()...)
 }
 
 func (c *skipCheck) hasUnknownCell(column *Column) bool {
@@ -181,12 +192,12 @@ func (c *skipCheck) pickColumns() {
 	if c.findsHidden() {
 		wanted = append(wanted, c.policyColumns()...)
 	}
-	for _, f := range g.tenants {
-		if !slices.Contains(wanted, f.Column) {
-			c.onlyCompared = append(c.onlyCompared, f.Column)
+	for _, column := range c.ownerColumns() {
+		if !slices.Contains(wanted, column) && !c.namesParent(column) {
+			c.onlyCompared = append(c.onlyCompared, column)
 		}
 	}
-	wanted = append(wanted, c.onlyCompared...)
+	wanted = append(wanted, c.ownerColumns()...)
 	for _, column := range g.Columns {
 		if column.Generated && slices.Contains(wanted, column) {
 			c.generated, wanted = append(c.generated, column), append(wanted, c.inputs(column)...)
@@ -213,13 +224,4 @@ func (c *skipCheck) policyColumns() []*Column {
 		return nil
 	}
 	return c.gate.columnsIn(c.gate.ReadPolicy, c.gate.mode)
-}
-
-// qualifiedName spells the table's name so that no WITH query or built-in type can take its place.
-func (c *skipCheck) qualifiedName() string {
-	name := c.gate.Names[len(c.gate.Names)-1]
-	if name.Schema == "" {
-		return pglex.QuoteName(name.Name)
-	}
-	return pglex.QuoteName(name.Schema) + "." + pglex.QuoteName(name.Name)
 }

@@ -1,9 +1,13 @@
 package pgrewrite
 
+import "github.com/fenceproxy/fenceproxy/internal/pglex"
+
 // Surroundings are what a skipCheck must know of the text around its write.
 // They are read once, since a statement or a DO block may hold any number of writes.
 type surroundings struct {
 	hasWith bool
+	// insertsInWith is set if a WITH query may insert rows.
+	insertsInWith bool
 	// changed holds the writes whose own command may first update or delete rows of their table.
 	// The check would see those rows as they were, and the INSERT meets them as they are.
 	changed map[*write]bool
@@ -27,6 +31,9 @@ func (b *builder) surroundings() *surroundings {
 	const reach = 5
 	tables, lastVerb := map[string]bool{}, -reach
 	for i := range st.Tokens {
+		if st.Is(i, "as") || st.Is(i, "materialized") {
+			b.around.insertsInWith = b.around.insertsInWith || opensInsert(st, i+1)
+		}
 		w := starts[i]
 		if w != nil {
 			b.around.changed[w] = tables[w.table.Name]
@@ -44,4 +51,10 @@ func (b *builder) surroundings() *surroundings {
 		}
 	}
 	return b.around
+}
+
+// opensInsert reports whether token i is a bracket around an INSERT or a MERGE.
+func opensInsert(st *pglex.Statement, i int) bool {
+	inserts := func(j int) bool { return st.Is(j, "insert", "into") || st.Is(j, "merge", "into") }
+	return st.Symbol(i) == '(' && find(st, i+1, st.After(i), inserts) >= 0
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/policy"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // A Table is what the catalog says of the table that a statement writes, for
@@ -23,6 +24,7 @@ type Table struct {
 	Complex     bool // a view that does not rest on one table; Columns are its own
 	Partitioned bool
 	Readable    bool // the login may select the whole of Stored
+	Lockable    bool // the login may lock rows of Stored
 	RowSecurity bool // row-level security applies to the login
 
 	// Behind lists the tables that a Complex view reads, where they are known.
@@ -109,6 +111,21 @@ func (t *Table) field(name string) (Field, bool) {
 
 func (t *Table) fieldFor(c *Column) (Field, bool) {
 	return t.firstField(func(f Field) bool { return c != nil && f.Column == c })
+}
+
+// fieldAt returns the field for a stored column that is known to have one.
+func (t *Table) fieldAt(id rewrite.ColumnID) Field {
+	f, _ := t.fieldFor(t.Columns[id])
+	return f
+}
+
+// qualifiedName spells the table's name so that no WITH query or built-in type can take its place.
+func (t *Table) qualifiedName() string {
+	name := t.Names[len(t.Names)-1]
+	if name.Schema == "" {
+		return pglex.QuoteName(name.Name)
+	}
+	return pglex.QuoteName(name.Schema) + "." + pglex.QuoteName(name.Name)
 }
 
 func (t *Table) firstField(match func(Field) bool) (Field, bool) {

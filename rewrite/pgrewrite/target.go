@@ -22,6 +22,8 @@ type Target struct {
 	tenants []Field
 	// ids gives the stored column behind each name that a statement can use.
 	ids map[string]rewrite.ColumnID
+	// relatives gives the facts about each table of the binding's lineages.
+	relatives map[*rewrite.Table]*Table
 }
 
 // NewTarget binds the policy to a table. name is the statement's, which is all there is to go by if table is nil.
@@ -31,7 +33,58 @@ func NewTarget(name policy.TableName, table *Table, p *policy.Policy, login stri
 		binding := rewrite.BindUnknown(name, p, why)
 		return &Target{Decision: binding.Decision, binding: binding}
 	}
-	binding := rewrite.Bind(table.describe(mode), p, p.Role(login))
+	return bindTarget(table, table.describe(mode), p, login, mode)
+}
+
+// Relatives is the catalog, as far as it leads from a child table to its ancestors. Its methods are those of rewrite.Relatives.
+type Relatives interface {
+	ForeignKeys(*Table) ([]rewrite.ForeignKey, error)
+	Table(policy.TableName) (*Table, error)
+}
+
+// TraceTarget is NewTarget for a table that may be a child. It asks the catalog nothing unless the policy takes the table for one.
+func TraceTarget(table *Table, p *policy.Policy, login string, mode pglex.Mode, catalog Relatives) (*Target, error) {
+	family := &family{catalog: catalog, mode: mode, tables: map[*rewrite.Table]*Table{}}
+	described := family.describe(table)
+	err := rewrite.Trace(described, p, family)
+	if err != nil {
+		return nil, err
+	}
+	t := bindTarget(table, described, p, login, mode)
+	t.relatives = family.tables
+	return t, nil
+}
+
+// A family is Relatives in the terms that every dialect shares. It remembers the facts behind each description.
+type family struct {
+	catalog Relatives
+	mode    pglex.Mode
+	tables  map[*rewrite.Table]*Table
+}
+
+func (f *family) describe(table *Table) *rewrite.Table {
+	described := table.describe(f.mode)
+	f.tables[described] = table
+	for i, behind := range described.Behind {
+		f.tables[behind] = table.Behind[i]
+	}
+	return described
+}
+
+func (f *family) ForeignKeys(table *rewrite.Table) ([]rewrite.ForeignKey, error) {
+	return f.catalog.ForeignKeys(f.tables[table])
+}
+
+func (f *family) Table(name policy.TableName) (*rewrite.Table, error) {
+	table, err := f.catalog.Table(name)
+	if table == nil {
+		return nil, err
+	}
+	return f.describe(table), err
+}
+
+func bindTarget(table *Table, described *rewrite.Table, p *policy.Policy, login string, mode pglex.Mode) *Target {
+	binding := rewrite.Bind(described, p, p.Role(login))
 	t := &Target{Table: table, Decision: binding.Decision, binding: binding, ids: map[string]rewrite.ColumnID{}}
 	for id, c := range binding.Table.Columns {
 		for _, shown := range c.Shown {
@@ -103,12 +156,14 @@ func (t *Table) describe(mode pglex.Mode) *rewrite.Table {
 	for _, behind := range t.Behind {
 		described.Behind = append(described.Behind, behind.describe(mode))
 	}
-	shown := map[*Column][]string{}
+	shown, readable := map[*Column][]string{}, map[*Column]bool{}
 	for _, f := range t.Fields {
 		shown[f.Column] = append(shown[f.Column], f.Name)
+		readable[f.Column] = readable[f.Column] || f.Readable
 	}
 	for _, c := range t.Columns {
 		column := rewrite.Column{Name: c.Name, Shown: shown[c], AutoNumbered: c.Numbering != NotNumbered, Generated: c.Generated}
+		column.NotNull, column.Unreadable = c.NotNull, !readable[c]
 		if c.Generated {
 			for _, source := range t.columnsIn(c.Default, mode) {
 				column.Sources = append(column.Sources, t.idOf(source))

@@ -1,6 +1,10 @@
 package pgrewrite
 
-import "github.com/fenceproxy/fenceproxy/rewrite"
+import (
+	"cmp"
+
+	"github.com/fenceproxy/fenceproxy/rewrite"
+)
 
 // excluded is the server's name for the row that an INSERT proposes.
 const excluded = "excluded"
@@ -18,16 +22,14 @@ func (b *builder) upsert(w *write, g *gate) *rewrite.Rejection {
 	if w.doNothing && decided.Miss != rewrite.Unjudged && len(decided.Checks) > 0 {
 		return b.doNothing(w, g)
 	}
-	if decided.Stamp == rewrite.Stamped {
-		b.stamp(w.insert, g)
-	}
-	if w.doNothing || decided.Miss == rewrite.Unjudged {
-		return nil
+	why := b.admit(w, w.insert, g)
+	if why != nil || w.doNothing || decided.Miss == rewrite.Unjudged {
+		return why
 	}
 	if len(decided.Checks)+len(decided.Voided) > 0 {
 		b.unshadow(w, g)
 	}
-	why := b.void(w.sets, 0, g)
+	why = cmp.Or(b.void(w.sets, 0, g), b.readConflictRows(w, g))
 	if why != nil {
 		return why
 	}
@@ -54,7 +56,12 @@ func (b *builder) guard(w *write, g *gate) *rewrite.Rejection {
 		if decided.Miss == rewrite.PassOver {
 			return "false"
 		}
-		return b.miss(decided.Action, b.markerAmong(keys, g, reason))
+		refusal := b.miss(decided.Action, b.markerAmong(keys, g, reason))
+		if g.hasPermits() && !decided.Observing {
+			// The permits come first, and those of a batch run only with its last row.
+			return b.permit(g, excluded, refusal, false)
+		}
+		return refusal
 	}
 	guard, why := g.spell("true", miss, !decided.Observing)
 	switch {

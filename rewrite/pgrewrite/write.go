@@ -14,10 +14,12 @@ const (
 	mergeVerb
 	updateVerb
 	deleteVerb
-	copyVerb // YugabyteDB's COPY ... FROM with REPLACE
+	copyVerb   // YugabyteDB's COPY ... FROM with REPLACE
+	insertVerb // with no ON CONFLICT
+	loadVerb   // any other COPY ... FROM
 )
 
-// A write is one INSERT ... ON CONFLICT, MERGE, UPDATE or DELETE.
+// A write is one INSERT, MERGE, UPDATE, DELETE or COPY ... FROM.
 type write struct {
 	verb  verb
 	whole span
