@@ -203,7 +203,7 @@ func (c *httpClient) with(name, value string) *httpClient {
 }
 
 // send takes a body that is a reader, a string, or a value to spell as JSON.
-func (c *httpClient) send(method, path string, body any) (*http.Response, string) {
+func (c *httpClient) send(method, path string, body any) (http.Response, string) {
 	c.t.Helper()
 	reader, isReader := body.(io.Reader)
 	if text, isText := body.(string); isText {
@@ -223,7 +223,7 @@ func (c *httpClient) send(method, path string, body any) (*http.Response, string
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
 	must(c.t, err)
-	return response, string(text)
+	return *response, string(text)
 }
 
 // post returns the status and the body of a pipeline's reply, and leaves the baton be.

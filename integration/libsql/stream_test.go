@@ -282,7 +282,8 @@ func TestTenantsRaceThroughTwoCopies(t *testing.T) {
 				merge := "INSERT" + values + " ON CONFLICT (slug) DO UPDATE SET body = excluded.body"
 				for _, request := range []object{execute(merge), transaction("REPLACE" + values)} {
 					answer := show(c.do(request))
-					for strings.Contains(answer, "SQLITE_BUSY") { // sqld gives that now and then, with no proxy too.
+					// Under contention sqld gives these now and then. Nothing is written then.
+					for strings.Contains(answer, "SQLITE_BUSY") || strings.Contains(answer, "TRANSACTION_TIMEOUT") {
 						answer = show(c.do(request))
 					}
 					switch {

@@ -147,7 +147,7 @@ func RewriteHead(reply io.Reader, wrap func(baton *string) *string) (start []byt
 	var baton *string
 	var others []byte
 	var hasBaton, hasBaseURL bool
-	for !(hasBaton && hasBaseURL) && decoder.PeekKind() != '}' {
+	for (!hasBaton || !hasBaseURL) && decoder.PeekKind() != '}' {
 		token, err := decoder.ReadToken()
 		if err != nil {
 			return nil, malformedUnlessUnread(err)

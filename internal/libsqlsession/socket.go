@@ -57,14 +57,14 @@ func (e *exchange) serveWebSocket() error {
 	if err != nil {
 		return err
 	}
-	defer server.CloseNow()
+	defer func() { _ = server.CloseNow() }()
 	// A token comes in a message, and never in a cookie, so the page's origin does not matter. sqld checks none either.
 	options := &websocket.AcceptOptions{Subprotocols: []string{server.Subprotocol()}, InsecureSkipVerify: true}
 	client, err := websocket.Accept(e.w, e.r, options)
 	if err != nil {
 		return nil //nolint:nilerr // Accept has answered the client.
 	}
-	defer client.CloseNow()
+	defer func() { _ = client.CloseNow() }()
 	client.SetReadLimit(-1)
 	server.SetReadLimit(-1)
 	s := &socket{
