@@ -96,7 +96,7 @@ func (e *mysql) explain() error {
 	}
 	s.Text = diff(string(e.st.Text), string(q.Text))
 
-	upsert := e.st.Kind == mysqlrewrite.Upsert || e.st.Kind == mysqlrewrite.Load
+	upsert := e.st.Kind == mysqlrewrite.Upsert || e.st.Kind == mysqlrewrite.Load || e.st.Kind == mysqlrewrite.Insert && plan.Action != rewrite.Unfenced
 	if plan.Method == mysqlrewrite.Bound || !upsert && plan.Action == rewrite.Unfenced {
 		s.sayNoUpsert(e.st.Kind == mysqlrewrite.Routine)
 		return nil
@@ -125,6 +125,10 @@ func (e *mysql) Target(ref mysqlrewrite.Reference) (*mysqlrewrite.Target, error)
 	table, err := mysqlrewrite.Lookup(ask, name)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", noSuchTable(name), err)
+	}
+	err = table.Trace(ask, ref.Settings(), e.Policy)
+	if err != nil {
+		return nil, fmt.Errorf("the parents of %s: %w", name.Name, err)
 	}
 	target := mysqlrewrite.NewTarget(table, ref.Settings(), e.Policy, role)
 	e.out.sayBinding(target.Binding())

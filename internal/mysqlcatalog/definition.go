@@ -18,7 +18,7 @@ func (s Session) printed() mysqllex.Dialect {
 func (t *Table) decodeDefinition(sql string, printed mysqllex.Dialect) {
 	var c mysqllex.Cursor
 	c.Open(printed, []byte(sql), 0, 0)
-	t.Definition = sql
+	t.Definition, t.foreignKeysKnown = sql, true
 	c.Take("create")
 	t.Temporary = c.Is("temporary")
 	for !c.Over() && !c.TakePunct('(') {
@@ -28,7 +28,9 @@ func (t *Table) decodeDefinition(sql string, printed mysqllex.Dialect) {
 		switch {
 		case c.IsAny("primary", "unique"):
 			t.decodeKey(&c)
-		case c.IsAny("key", "fulltext", "spatial", "vector", "constraint", "check"), c.Is("period") && c.Ahead().Is("for"):
+		case c.Is("constraint"):
+			t.decodeConstraint(&c)
+		case c.IsAny("key", "fulltext", "spatial", "vector", "check"), c.Is("period") && c.Ahead().Is("for"):
 		case c.Tok.IsName():
 			t.Columns = append(t.Columns, decodeColumn(&c))
 		}
@@ -65,6 +67,10 @@ func decodeColumn(c *mysqllex.Cursor) Column {
 	name := takeName(c)
 	sqlType := strings.ToLower(takeName(c))
 	col := Column{Name: name, StoredName: name, Class: classOf(sqlType), Blob: isBlob(sqlType), Nullable: true, Readable: true, Writable: true}
+	if c.Tok.Punct == '(' {
+		length := c.Ahead().Tok
+		col.Length = lengthOf(sqlType + "(" + string(c.Src[length.Start:length.End]) + ")")
+	}
 	if col.Class == ClassText || sqlType == "enum" || sqlType == "set" {
 		col.Charset = tablesCharset
 	}

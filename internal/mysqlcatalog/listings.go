@@ -20,6 +20,7 @@ func (t *Table) decodeColumns(rows [][]string) error {
 		c := Column{
 			Name: row[0], StoredName: row[0], Class: classOf(row[1]), Collation: row[2], Nullable: row[3] == "YES",
 			Blob:      isBlob(row[1]),
+			Length:    lengthOf(row[1]),
 			Auto:      strings.Contains(extra, "auto_increment"),
 			Generated: strings.Contains(extra, " generated") || strings.Contains(extra, "row "),
 			Invisible: strings.Contains(extra, "invisible"),
@@ -84,6 +85,17 @@ func (t *Table) decodeKeys(rows [][]string) error {
 		k.Parts = append(k.Parts, part)
 	}
 	return nil
+}
+
+// lengthOf returns the length in a type such as varchar(40), or 0 for a type that is no string.
+func lengthOf(sqlType string) int {
+	name, rest, _ := strings.Cut(sqlType, "(")
+	if !strings.HasSuffix(name, "char") && !strings.HasSuffix(name, "binary") {
+		return 0
+	}
+	digits, _, _ := strings.Cut(rest, ")")
+	length, _ := strconv.Atoi(digits)
+	return length
 }
 
 func isBlob(sqlType string) bool {

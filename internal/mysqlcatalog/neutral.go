@@ -11,12 +11,15 @@ import (
 func (t *Table) Neutral(charset string) *rewrite.Table {
 	n := &rewrite.Table{Names: t.Names, Sight: t.sight(), Charset: charset, UnseenKeys: len(t.Keys) == 0 || t.keysFromSnapshot}
 	for _, c := range t.Stored {
-		n.Columns = append(n.Columns, rewrite.Column{Name: c.Name, AutoNumbered: c.Auto, Generated: c.Generated, Sources: t.sources(&c)})
+		n.Columns = append(n.Columns, rewrite.Column{
+			Name: c.Name, AutoNumbered: c.Auto, Generated: c.Generated, Sources: t.sources(&c), NotNull: !c.Nullable, Unreadable: true,
+		})
 	}
 	for _, c := range t.Columns {
 		id := t.StoredID(c.StoredName)
 		if id != rewrite.NoColumn {
 			n.Columns[id].Shown = append(n.Columns[id].Shown, c.Name)
+			n.Columns[id].Unreadable = n.Columns[id].Unreadable && !c.Readable
 		}
 	}
 	for _, k := range t.Keys {

@@ -20,6 +20,11 @@ type Table struct {
 	// Definition is what SHOW CREATE TABLE gave. It is empty for a view, and if the login may not see it.
 	Definition string
 
+	foreignKeys      []rewrite.ForeignKey // of the stored table, by its definition
+	foreignKeysKnown bool
+	// Family is nil unless Trace has set it.
+	Family *Family
+
 	Transactional    bool
 	View             bool
 	Temporary        bool // it is the session's own, or a view over a name that such a table hides
@@ -34,6 +39,7 @@ type Column struct {
 	Name       string
 	StoredName string // in the stored table; empty if a view computes it
 	Class      Class
+	Length     int      // of a char, varchar, binary or varbinary; otherwise 0
 	Charset    string   // empty unless it holds text
 	Collation  string   // may be empty for the default one of that character set
 	Default    string   // the default, as SQL; empty if that is NULL or there is none
@@ -71,7 +77,11 @@ type KeyPart struct {
 
 // Size estimates the bytes that the table takes.
 func (t *Table) Size() int {
-	return 256*(len(t.Columns)+len(t.Keys)) + 4096*len(t.Joined) + len(t.Definition) + 256
+	relatives := len(t.Joined)
+	if t.Family != nil {
+		relatives = len(t.Family.Facts)
+	}
+	return 256*(len(t.Columns)+len(t.Keys)) + 4096*relatives + len(t.Definition) + 256
 }
 
 func (t *Table) column(name string) *Column {

@@ -45,6 +45,7 @@ func (t *Table) followView(q questions, sql string) error {
 		return nil
 	}
 	t.keysFromSnapshot = base.keysFromSnapshot
+	t.foreignKeys, t.foreignKeysKnown = base.foreignKeys, base.foreignKeysKnown
 	t.Names = slices.Concat(base.Names, t.Names)
 	t.setStored(base.Stored)
 	t.Transactional, t.Partial, t.Sealed, t.Joined = base.Transactional, base.Partial, base.Sealed, base.Joined

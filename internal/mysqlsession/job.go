@@ -58,9 +58,11 @@ func (j *job) perform() (failed bool, err error) {
 		return true, j.reject()
 	}
 	out, err := j.attempt()
+	out, err = j.withoutLookups(out, err)
 	if e, ok := serverError(err); ok && !j.final {
 		out, err = j.reconsider(e)
 	}
+	err = j.orDenial(err)
 	j.count()
 	if err != nil || out.reply != nil {
 		err = j.orDeadlock(err)

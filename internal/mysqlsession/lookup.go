@@ -24,7 +24,10 @@ func (s *conn) readTable(name policy.TableName, readUnder *mysqlrewrite.Settings
 				return err
 			}
 			table, err = mysqlcatalog.Lookup(ask, name, state)
-			return err
+			if err != nil {
+				return err
+			}
+			return table.Trace(s.askAboutParent, state, s.policy, readUnder.NamesCharset())
 		})
 	})
 	return table, err
@@ -86,6 +89,15 @@ func (s *conn) prefetch(queries []string) (mysqlcatalog.Querier, error) {
 }
 
 func (s *conn) askCatalog(sql string) ([][]string, error) { return catalogRows(s.post(sql)) }
+
+// askAboutParent marks the error for a table that is not there, which must not become the client's.
+func (s *conn) askAboutParent(sql string) ([][]string, error) {
+	rows, err := s.askCatalog(sql)
+	if hasCode(err, mysqlwire.CodeNoSuchTable, mysqlwire.CodeUnknownDatabase) {
+		return nil, mysqlcatalog.ErrMissing
+	}
+	return rows, err
+}
 
 // catalogRows marks the errors that say what the login may not see. Under LOCK TABLES it may read a table by its locked alias only.
 func catalogRows(a *answer) ([][]string, error) {

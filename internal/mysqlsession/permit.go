@@ -1,5 +1,39 @@
 package mysqlsession
 
+import (
+	"github.com/fenceproxy/fenceproxy/rewrite"
+	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
+)
+
+// orDenial turns the error of a permit into the server's permission error, and reports it.
+func (j *job) orDenial(err error) error {
+	e, failed := serverError(err)
+	if !failed {
+		return err
+	}
+	reason, denied := j.plan.Denied(e.Code, e.Message)
+	if !denied {
+		return err
+	}
+	j.reportRefusal("", reason)
+	return &mysqlwire.Error{Code: mysqlwire.CodeTableDenied, State: "42000", Message: rewrite.PermissionDenied(j.plan.Target.Table())}
+}
+
+// withoutLookups treats a statement as opaque if the server would not let it read its parents. Such a run has written nothing.
+func (j *job) withoutLookups(out result, err error) (result, error) {
+	e, failed := serverError(err)
+	if !failed || !j.plan.BlocksLookups(e.Code, e.Message) {
+		return out, err
+	}
+	j.dropPlan()
+	j.final = true
+	if j.plan.Action == rewrite.Rejected {
+		return result{}, j.rejection()
+	}
+	j.plan.First(&j.first)
+	return j.stream(&j.first)
+}
+
 // settleVariable plans anew a statement that is opaque only for a connection with a tenant, if the variable holds none.
 func (j *job) settleVariable() error {
 	if !j.plan.RestsOnVariable() {

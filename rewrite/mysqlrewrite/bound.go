@@ -16,6 +16,8 @@ type bound struct {
 	target    *Target
 	qualifier string // `alias`.
 	checks    []rewrite.Check
+	permits   []rewrite.Permit
+	assigned  []rewrite.Assignment
 	values    []*mysqllex.Expr // of the assignments to the table, as the checks number them
 }
 
@@ -51,12 +53,16 @@ func (p *Plan) decideChange() {
 		}
 		write, values := p.s.describeChange(ref, target)
 		decided := target.binding.Decide(&write, p.caller)
-		if decided.Action == rewrite.Inlined && len(decided.Permits) > 0 {
-			decided = target.binding.Opaque(write.Kind, rewrite.Form, "its rows cannot be held to the connection's tenant")
+		b := bound{
+			target: target, qualifier: p.s.qualifierOf(ref), checks: decided.Checks, permits: decided.Permits, assigned: write.Assigned, values: values,
+		}
+		if decided.Action == rewrite.Inlined && !p.s.foreseeable(&b) {
+			decided = target.binding.Opaque(write.Kind, rewrite.Form, "the new tenant or parent cannot be checked without computing it twice")
+			p.unpermitted = true
 		}
 		if decided.Action == rewrite.Inlined {
 			bounded = decided
-			p.bounds = append(p.bounds, bound{target, p.s.qualifierOf(ref), decided.Checks, values})
+			p.bounds = append(p.bounds, b)
 		} else if decided.Action > p.Action {
 			p.Target = target
 			p.adopt(decided)
@@ -138,6 +144,7 @@ func (w *writer) change() {
 		before.Next()
 	}
 	w.pick(mysqllex.Span{Start: 0, End: before.Params})
+	w.moves()
 	w.copyTo(parts.where.Start)
 	if parts.where.Empty() {
 		w.put(" WHERE")
@@ -158,18 +165,27 @@ func (w *writer) change() {
 		w.put(")")
 	}
 	w.copyTo(len(w.s.code))
+	w.numberParams()
 }
 
 // bound writes the checks on one table. Those of an assigned tenant apply only where the connection has no tenant.
 func (w *writer) bound(b *bound) {
 	checks := b.checks
-	if checks[0].Kind == rewrite.CallersTenant {
-		w.boundToCaller(b, b.target.shown(checks[0].Columns[0]))
-		checks = checks[1:]
-	} else {
-		w.put("TRUE")
+	toCaller := slices.IndexFunc(checks, func(c rewrite.Check) bool {
+		return c.Kind == rewrite.AssignedTenant || c.Kind == rewrite.AssignedParent
+	})
+	if toCaller < 0 {
+		toCaller = len(checks)
 	}
-	for _, check := range checks {
+	w.boundToCaller(b, checks[:toCaller])
+	for _, check := range checks[toCaller:] {
+		if check.Kind == rewrite.AssignedParent {
+			w.put(" AND NOT ")
+			w.foreseenInDoubt(b, b.target.permitColumns(rewrite.Permit{Lineage: check.Lineage}))
+			w.put(" AND ")
+			w.ancestry(b.target, check.Lineage).sameTenant(w.rowOf(b), w.foreseenRow(b))
+			continue
+		}
 		c, value := b.target.shown(check.Columns[0]), b.values[check.Index]
 		w.put(" AND ")
 		w.compare(b.qualifier+c.quoted, c, "<=>", func() {
@@ -188,12 +204,24 @@ func (w *writer) bound(b *bound) {
 }
 
 // boundToCaller tests for the connection's tenant. For a variable it ends in the test that there is none.
-func (w *writer) boundToCaller(b *bound, c *targetColumn) {
+func (w *writer) boundToCaller(b *bound, checks []rewrite.Check) {
+	if len(checks) == 0 {
+		w.put("TRUE")
+		return
+	}
 	if w.tenant.Variable != "" {
 		w.hasTenant()
 		w.put(" AND ")
 	}
-	w.compareWithCaller(b.qualifier+c.quoted, c, "=")
+	for i, check := range checks {
+		w.separate(i, " AND ")
+		if check.Kind == rewrite.CallersParent {
+			w.ancestry(b.target, check.Lineage).callers(w.rowOf(b))
+		} else {
+			c := b.target.shown(check.Columns[0])
+			w.compareWithCaller(b.qualifier+c.quoted, c, "=")
+		}
+	}
 	if w.tenant.Variable != "" {
 		w.put(" OR ")
 		w.hasTenant()

@@ -2,6 +2,7 @@ package mysqlrewrite
 
 import (
 	"github.com/fenceproxy/fenceproxy/internal/mysqlcatalog"
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
@@ -29,4 +30,18 @@ func Lookup(ask Querier, name policy.TableName) (*Table, error) {
 		return nil, err
 	}
 	return TableOf(facts), nil
+}
+
+// Trace looks up the ancestors of a table that the policy takes for a child. It comes before NewTarget, with the
+// same settings and policy, and the table then serves no others. An upsert on a child that is not traced is opaque.
+func (t *Table) Trace(ask Querier, settings *Settings, p *policy.Policy) error {
+	return t.facts.Trace(mysqlcatalog.Querier(ask), mysqlcatalog.Session{}, p, settings.NamesCharset())
+}
+
+// NamesCharset names the character set that the names in statements have, unless that is UTF-8.
+func (s *Settings) NamesCharset() string {
+	if s.dialect.Charset == mysqllex.UTF8 {
+		return ""
+	}
+	return s.client
 }

@@ -12,6 +12,7 @@ type changeParts struct {
 	tables  []mysqllex.TableRef
 	outer   bool                  // some join can yield a row of NULLs
 	sets    []mysqllex.Assignment // of an UPDATE
+	setsAt  int                   // where the first of them starts
 	deletes []mysqllex.Path       // the tables named before FROM or USING; none if there is just one
 	where   mysqllex.Span         // the condition; if there is none, empty and where it would go
 }
@@ -34,6 +35,7 @@ func (s *Statement) readChange(c *mysqllex.Cursor) (ok bool) {
 		if !c.Take("set") {
 			return false
 		}
+		p.setsAt = c.Tok.Start
 		p.sets, ok = c.Assignments(nil, "where", "order", "limit", c.ReturningWord())
 		if !ok {
 			return false

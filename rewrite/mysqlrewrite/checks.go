@@ -13,7 +13,8 @@ func (p *Plan) notesReach() bool { return p.CanCapture() && p.checksMayChange() 
 
 func (p *Plan) checksMayChange() bool {
 	isBlob := func(c *targetColumn) bool { return c.Blob }
-	return p.decided.Has(rewrite.Visible) || p.decided.Has(rewrite.SameKey) || slices.ContainsFunc(p.Target.tenants, isBlob)
+	isChild := len(p.Target.binding.Lineages) > 0
+	return isChild || p.decided.Has(rewrite.Visible) || p.decided.Has(rewrite.SameKey) || slices.ContainsFunc(p.Target.tenants, isBlob)
 }
 
 // withinReach writes all the plan's checks as one test of the stored row, which is never NULL.
@@ -44,13 +45,17 @@ func (w *writer) stillWithinReach() {
 // verdict writes 0 for a row within reach, and otherwise one more than the rewrite.Reason.
 func (w *writer) verdict() {
 	reason := func(r rewrite.Reason) { w.putInt(int(r) + 1) }
+	if w.late {
+		reason(rewrite.Foreign)
+		return
+	}
 	w.put("CASE")
 	for i := range w.decided.Checks {
 		check := &w.decided.Checks[i]
 		w.put(" WHEN (")
 		w.check(check)
 		w.put(")=0 THEN ")
-		if check.Kind != rewrite.SameTenant {
+		if check.Kind != rewrite.SameTenant && check.Kind != rewrite.SameParent {
 			reason(check.Kind.Reason())
 			continue
 		}
@@ -72,6 +77,22 @@ func (w *writer) check(check *rewrite.Check) {
 		w.sameTenant(check)
 	case rewrite.CallersTenant:
 		w.callersTenant(w.Target.shown(check.Columns[0]))
+	case rewrite.SameParent:
+		w.put("(")
+		if check.OrUnscoped {
+			w.isUnscoped()
+			w.put(" OR ")
+		}
+		w.ancestry(w.Target, check.Lineage).sameTenant(w.storedRow, w.sentRow)
+		w.put(")")
+	case rewrite.KeepsParent:
+		if w.comesLate(*check) { // lateGuard has it
+			w.put("TRUE")
+		} else {
+			w.ancestry(w.Target, check.Lineage).sameTenant(w.storedRow, w.mergedRow)
+		}
+	case rewrite.CallersParent:
+		w.ancestry(w.Target, check.Lineage).callers(w.storedRow)
 	case rewrite.Visible:
 		w.put("(", w.Target.visible[check.Index], ") IS TRUE")
 	case rewrite.SameKey:
@@ -125,6 +146,10 @@ func (w *writer) isUnscoped() {
 		w.put(" AND ")
 		w.lacksValue(c)
 	}
+	for _, lineage := range w.Target.binding.Lineages {
+		w.put(" AND NOT ")
+		w.ancestry(w.Target, lineage).givesAny(w.sentRow)
+	}
 }
 
 // lacksValue tests that the sent row has nothing in a tenant column. Where a row omits a column
@@ -153,7 +178,7 @@ func (w *writer) sameValue(c *targetColumn) {
 	switch {
 	case w.guard == guardNone:
 		w.compare(c.stored, c, "<=>", func() { w.rowValue(c) })
-	case w.guard == guardWatch && w.stamps && c == w.Target.tenants[0]: // judge the row that enforce would send
+	case w.guard == guardWatch && w.stamps && c == w.Target.tenant: // judge the row that enforce would send
 		w.put("IF(")
 		w.sent(c)
 		w.put("<=>")

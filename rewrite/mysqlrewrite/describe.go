@@ -63,7 +63,7 @@ func (p *Plan) placeColumns() {
 			continue
 		}
 		p.places[c.index] = at
-		if c.id == t.binding.Tenants[0] {
+		if t.tenant != nil && c.id == t.tenant.id {
 			p.tenantAt = at
 		}
 	}
@@ -76,7 +76,7 @@ func (p *Plan) place(c *targetColumn) int { return p.places[c.index] }
 func (p *Plan) describe() {
 	in, w := &p.s.insert, &p.write
 	mayDefault := in.hasDefault && in.from != fromQuery
-	if p.tenantAt >= 0 && !mayDefault || p.s.Kind == Load { // the rows of a file cannot be stamped
+	if p.tenantAt >= 0 && !mayDefault || p.s.Kind == Load && p.Target.tenant != nil { // the rows of a file cannot be stamped
 		w.Named = append(w.Named, p.Target.binding.Tenants[0])
 	}
 	if p.Doubt {

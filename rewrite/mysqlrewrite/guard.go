@@ -74,6 +74,12 @@ func (w *writer) judgeRow() {
 		w.put("1")
 	}
 	w.put(",")
+	w.miss()
+	w.put(")")
+}
+
+// miss writes what the guard does with a row that is out of reach.
+func (w *writer) miss() {
 	switch w.guard {
 	case guardRaise:
 		w.put("~0+")
@@ -90,7 +96,6 @@ func (w *writer) judgeRow() {
 	default:
 		w.raise("", w.noteSentRow)
 	}
-	w.put(")")
 }
 
 // noteIfArmed notes the first verdict if Arming has run, and otherwise raises the error of the inline guard.
@@ -163,7 +168,7 @@ func (w *writer) entryPart(part mysqlcatalog.KeyPart) {
 // replayed lists the columns that Replay inserts.
 func (p *Plan) replayed() []*targetColumn {
 	return slices.DeleteFunc(slices.Clone(p.Target.columns), func(c *targetColumn) bool {
-		named := p.place(c) >= 0 || c == p.Target.tenants[0] && (p.stamps || len(p.written) == 0)
+		named := p.place(c) >= 0 || c == p.Target.tenant && (p.stamps || len(p.written) == 0)
 		return !named || c.Generated || !c.Readable
 	})
 }

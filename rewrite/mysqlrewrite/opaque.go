@@ -107,7 +107,7 @@ func (p *Plan) NoSubsets() {
 		return
 	}
 	var q Query
-	if p.Method == Bound {
+	if p.Method == Bound || len(p.permits) > 0 {
 		p.First(&q)
 	}
 	switch {

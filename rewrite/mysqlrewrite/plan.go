@@ -118,7 +118,9 @@ type Plan struct {
 	lists       []selectList           // where a query takes the stamp
 	renames     []edit                 // of the source of a self-join
 	bounds      []bound
-	unpermitted bool // the statement is opaque only because a permit cannot be put on it
+	permits     []rewrite.Permit // those that a sent row could fail
+	permitKeys  []*targetColumn  // the columns that they read
+	unpermitted bool             // the statement is opaque only because a permit cannot be put on it
 }
 
 // Make plans a statement that has been read: it lists the tables, fetches their facts, and decides.
@@ -223,7 +225,7 @@ func (p *Plan) Fallback() { p.Action, p.Method = rewrite.Inlined, Inline }
 // StampsVariable reports whether a row may get NULL from an empty tenant variable where
 // the app left out a column that cannot be NULL. Without the stamp the server would answer otherwise.
 func (p *Plan) StampsVariable() bool {
-	return p.stamps && p.tenant.Variable != "" && !p.Target.tenants[0].Nullable && p.Target.tenants[0].Default == ""
+	return p.stamps && p.tenant.Variable != "" && !p.Target.tenant.Nullable && p.Target.tenant.Default == ""
 }
 
 // VariableQuery asks whether the tenant variable is set. Its one value is 1 or 0.

@@ -25,7 +25,7 @@ const (
 // Tripped tells the guard's errors from all others.
 func (p *Plan) Tripped(code uint16, message string) Trip {
 	switch {
-	case code != codeOverflow:
+	case code != codeOverflow, strings.Contains(message, p.mark+deniedSuffix):
 	case strings.Contains(message, p.mark+ownSuffix):
 		return OwnRow
 	case strings.Contains(message, p.mark), strings.Contains(message, string(appendNumeral(nil, p.mark))):
@@ -80,7 +80,7 @@ func (p *Plan) Verdict(row []string) (Verdict, bool) {
 }
 
 func decodeReason(digit string) (rewrite.Reason, bool) {
-	if len(digit) != 1 || digit[0] < '1' || digit[0] > '1'+byte(rewrite.RivalKey) {
+	if len(digit) != 1 || digit[0] < '1' || digit[0] > '1'+byte(rewrite.Move) {
 		return rewrite.Foreign, false
 	}
 	return rewrite.Reason(digit[0] - '1'), true

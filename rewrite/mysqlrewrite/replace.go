@@ -90,7 +90,7 @@ func (q *Query) InsertIDQuery() string {
 
 // ownColumns lists the stored values that Delete finds the row by.
 func (p *Plan) ownColumns() []*targetColumn {
-	columns := slices.Clone(p.Target.tenants)
+	columns := slices.Clone(p.Target.owners)
 	for _, k := range p.Target.identity() {
 		for _, part := range k.Parts {
 			if c := p.Target.named(part.Column); !slices.Contains(columns, c) {
@@ -147,7 +147,7 @@ func (p *Plan) Delete() string {
 		w.variable(varOwn, slices.Index(columns, c))
 	}
 	w.put("DELETE FROM ", mysqlcatalog.Qualified(p.Target.name), " WHERE ")
-	for _, c := range p.Target.tenants {
+	for _, c := range p.Target.owners {
 		matches(c, "<=>")
 		w.put(" AND ")
 	}

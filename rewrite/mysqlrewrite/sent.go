@@ -58,7 +58,7 @@ func (p *Plan) Sent(args Arguments) *Sent {
 		return true
 	}
 	checked := slices.Clone(p.conflictKey)
-	for _, c := range t.tenants {
+	for _, c := range t.owners {
 		checked = append(checked, mysqlcatalog.KeyPart{Column: c.Name})
 	}
 	for i, k := range t.table.Keys {
@@ -109,7 +109,7 @@ func (p *Plan) rereadings() map[*targetColumn]rereading {
 			add(p.Target.named(part.Column))
 		}
 	}
-	for _, c := range p.Target.tenants {
+	for _, c := range p.Target.owners {
 		add(c)
 	}
 	if in.from == fromQuery {
@@ -281,7 +281,7 @@ func (w *writer) putBound(at, params mysqllex.Span, args Arguments, set int) {
 
 // omitted writes what a row gets for a column that it gives no value.
 func (w *writer) omitted(c *targetColumn) {
-	if w.stamps && c == w.Target.tenants[0] {
+	if w.stamps && c == w.Target.tenant {
 		w.stamp()
 	} else {
 		w.fallback(c)
@@ -338,6 +338,7 @@ func (s *Sent) Reads(wanted func(Spot) bool, lock Lock) iter.Seq[string] {
 
 func (s *Sent) read(key int, selects []string, lock Lock) string {
 	w := s.plan.writeTo(new(Query))
+	w.reads, w.peeks = true, lock == NoLock
 	t, k := w.Target, w.Target.table.Keys[key]
 	w.put("SELECT ")
 	if w.s.insert.from == fromQuery {

@@ -86,7 +86,7 @@ func (w *writer) insert() {
 		w.drop(w.s.verb.Span)
 		w.put("INSERT")
 	}
-	if w.guard != guardNone && in.delayed.IsName() {
+	if (w.guard != guardNone || len(w.permits) > 0) && in.delayed.IsName() {
 		w.drop(in.delayed.Span)
 	}
 	w.columnList()
@@ -98,12 +98,14 @@ func (w *writer) insert() {
 	w.rowAlias()
 	if len(in.merges) > 0 {
 		w.merges()
+		w.lateGuard()
 	} else if w.guard != guardNone {
 		w.put(" ON DUPLICATE KEY UPDATE ")
 		w.guardAssignment()
 		w.put(" ")
 	}
 	w.copyTo(len(w.s.code))
+	w.numberParams()
 }
 
 func (w *writer) columnList() {
@@ -125,7 +127,7 @@ func (w *writer) columnList() {
 	n := len(w.written)
 	if w.addsTenant() {
 		w.comma(n)
-		w.put(w.Target.tenants[0].quoted)
+		w.put(w.Target.tenant.quoted)
 		n++
 	}
 	if w.addsID() {
@@ -145,7 +147,7 @@ func (w *writer) rows() {
 		w.editRow(w.row)
 		w.pick(mysqllex.Span{Start: in.tailParam, End: w.s.params})
 		w.pos = in.source.End
-	case w.stamps && w.guard != guardWatch:
+	case w.stamps && w.guard != guardWatch, len(w.permits) > 0:
 		for r := range w.s.eachRow() {
 			w.editRow(r)
 		}
@@ -154,10 +156,17 @@ func (w *writer) rows() {
 }
 
 func (w *writer) editRow(r *row) {
+	site := -1
+	if w.needsPermit(r) {
+		site = w.permitSite(r)
+	}
 	for i := range r.values {
 		value := &r.values[i]
+		if i == site {
+			w.openPermit(r, site)
+		}
 		switch {
-		case i == w.tenantAt && w.stamps && value.Kind == mysqllex.ExprDefault:
+		case i == w.tenantAt && w.stamps && w.guard != guardWatch && value.Kind == mysqllex.ExprDefault:
 			w.drop(value.Span)
 			w.put(" ")
 			w.stampInRow()
@@ -169,8 +178,15 @@ func (w *writer) editRow(r *row) {
 			w.drop(value.Span)
 			w.variable(" "+varValue, i)
 			w.put(" ")
+		case i == site && value.Kind == mysqllex.ExprDefault && i < len(w.written) && w.written[i] != nil:
+			w.drop(value.Span)
+			w.fallback(w.written[i])
 		case w.q.Subset:
 			w.pick(value.Params)
+		}
+		if i == site {
+			w.copyTo(value.End)
+			w.put(",NULL) ")
 		}
 	}
 	w.copyTo(r.close)
@@ -183,7 +199,7 @@ func (w *writer) editRow(r *row) {
 		}
 	}
 	if w.addsTenant() {
-		add(w.Target.tenants[0])
+		add(w.Target.tenant)
 		w.stampInRow()
 	}
 	if w.addsID() {
@@ -200,6 +216,9 @@ func (w *writer) sourceQuery() {
 	if w.guard != guardNone || len(w.merged) > 0 {
 		w.edits = w.renames
 	}
+	if len(w.permits) > 0 {
+		w.openPermittedQuery()
+	}
 	for _, list := range w.lists {
 		if !w.addsTenant() {
 			break
@@ -215,6 +234,9 @@ func (w *writer) sourceQuery() {
 			w.stamp()
 			w.put(" AS ", aliasPrefix, " ")
 		}
+	}
+	if len(w.permits) > 0 {
+		w.closePermittedQuery()
 	}
 	w.copyTo(w.s.insert.source.End)
 }

@@ -23,6 +23,8 @@ type Target struct {
 	byName  map[string]*targetColumn // under each column's own spelling, and in lower case
 	listed  []*targetColumn          // what an INSERT with no column list writes
 	tenants []*targetColumn
+	tenant  *targetColumn   // the first of those; nil for a child that has none
+	owners  []*targetColumn // the tenant columns, and the keys to parents
 	auto    *targetColumn
 	visible []string // Decision.Visible, with its names qualified by the stored row
 	// correlated is set if a subquery in one of those conditions names a column of the stored row.
@@ -47,15 +49,18 @@ func UnknownTarget(name policy.TableName, p *policy.Policy, failure error) *Targ
 // NewTarget applies the policy to a table, for statements under these settings.
 func NewTarget(known *Table, settings *Settings, p *policy.Policy, role policy.Role) *Target {
 	table := &known.facts
-	charset := ""
-	if settings.dialect.Charset != mysqllex.UTF8 {
-		charset = settings.client
+	var neutral *rewrite.Table
+	if table.Family != nil {
+		neutral = table.Family.Child
+	} else {
+		neutral = table.Neutral(settings.NamesCharset())
 	}
-	b := rewrite.Bind(table.Neutral(charset), p, role)
+	b := rewrite.Bind(neutral, p, role)
 	t := &Target{Decision: b.Decision, binding: b, name: table.Names[len(table.Names)-1], table: table}
 	t.addColumns()
 	if b.Fenced() {
 		t.bindTenants()
+		t.bindLineages()
 		t.bindVisible()
 		t.checkColumnNames(settings)
 	}
@@ -97,6 +102,9 @@ func (t *Target) bindTenants() {
 		if column != nil {
 			t.tenants = append(t.tenants, column)
 		}
+	}
+	if len(t.tenants) > 0 {
+		t.tenant = t.tenants[0]
 	}
 }
 

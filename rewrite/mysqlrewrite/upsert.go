@@ -13,7 +13,7 @@ func (p *Plan) decideUpsert() {
 	in, t := &p.s.insert, p.Target
 	p.write.Kind = in.kind()
 	certain := true
-	if len(t.tenants) > 0 {
+	if len(t.owners) > 0 {
 		certain = p.resolve()
 		if in.from == fromQuery {
 			p.renames = p.aliasSelfJoin()
@@ -34,12 +34,13 @@ func (p *Plan) decideUpsert() {
 	switch {
 	case p.s.Kind == Load:
 		p.planLoad()
-	case len(p.decided.Permits) > 0:
-		p.cannotPermit(rewrite.Form, "its rows cannot be held to the connection's tenant")
 	case !certain:
 		p.cannot(rewrite.Encoding, "it names a column that %s does not have under that spelling", t.name.Name)
 	case !p.placeStamp():
-		p.cannot(rewrite.Form, "its query cannot be given the connection's tenant, so it must name %s", t.tenants[0].Name)
+		p.cannot(rewrite.Form, "its query cannot be given the connection's tenant, so it must name %s", t.tenant.Name)
+	case !p.placePermits():
+	case p.write.Kind == rewrite.Insert:
+		p.planInsert()
 	case p.write.Kind == rewrite.Merge:
 		p.planMerge()
 	case !p.checks():
@@ -48,6 +49,19 @@ func (p *Plan) decideUpsert() {
 		p.planReplace()
 	default:
 		p.planIgnore()
+	}
+	if len(p.permits) > 0 && p.Action == rewrite.Observed && p.Method != Watch {
+		p.Action, p.decided.Why = rewrite.Unverified, "the tenants of the rows that it sends cannot be observed"
+	}
+}
+
+func (p *Plan) planInsert() {
+	switch {
+	case len(p.permits) == 0:
+	case p.Action == rewrite.Inlined:
+		p.Method = Inline
+	case p.Action == rewrite.Observed:
+		p.Method = Watch
 	}
 }
 
@@ -64,7 +78,7 @@ func (p *Plan) abilities() (can rewrite.Abilities) {
 	default:
 	}
 	can = rewrite.CanInline
-	if p.verifiable() {
+	if p.write.Kind == rewrite.Merge && p.verifiable() && !slices.ContainsFunc(p.Target.binding.Lineages, p.computesKey) {
 		can |= rewrite.CanVerify
 	}
 	if len(p.renames) == 0 && p.CanCapture() {
@@ -88,7 +102,7 @@ func (p *Plan) placeStamp() (ok bool) {
 // onlyStamp plans a statement that gets no guard.
 func (p *Plan) onlyStamp() {
 	p.carrier = nil
-	if p.decided.Stamp == rewrite.Stamped {
+	if p.decided.Stamp == rewrite.Stamped || len(p.permits) > 0 && !p.decided.Observing {
 		p.Method = Inline
 		p.merged = p.merged[:0]
 	}
@@ -108,7 +122,7 @@ func (p *Plan) planMerge() {
 	case p.decided.Miss == rewrite.PassOver: // its assignments leave any row as it is
 		p.onlyStamp()
 	case p.decided.Miss == rewrite.Unjudged && !p.checks():
-	case !p.placeGuard():
+	case !p.placeGuard(), !p.checkLateGuard():
 	case p.Action == rewrite.Inlined:
 		p.Method = Inline
 	case p.Action == rewrite.Verified:
@@ -191,11 +205,11 @@ func (p *Plan) placeGuard() bool {
 	}
 	spare := func(c *targetColumn) bool {
 		// MariaDB does not miss a value for a column that the merge assigns.
-		given := c.Nullable || c.Default != "" || p.place(c) >= 0 || p.stamps && c == t.tenants[0]
+		given := c.Nullable || c.Default != "" || p.place(c) >= 0 || p.stamps && c == t.tenant
 		return c.survivesIF() && c.Writable && given
 	}
 	find(p.merged, (*targetColumn).survivesIF)
-	find(t.tenants, spare)
+	find(t.owners, spare)
 	find(t.columns, spare)
 	find(p.merged, func(c *targetColumn) bool { return !c.Generated && !c.Blob })
 	find(t.tenants, func(c *targetColumn) bool { return !c.Generated })
@@ -254,5 +268,6 @@ func (p *Plan) Replaces() bool { return p.Method == Replace || p.TrustsKeys && p
 // SeesOwnInserts reports whether the rows that one run inserts may trip the guard of a second:
 // they may be out of its reach, or among those that it reads.
 func (p *Plan) SeesOwnInserts() bool {
-	return p.decided.Has(rewrite.Visible) || p.decided.Has(rewrite.CallersTenant) || p.s.holds(p.s.insert.source, "select", "table")
+	return p.decided.Has(rewrite.Visible) || p.decided.Has(rewrite.CallersTenant) || p.decided.Has(rewrite.CallersParent) ||
+		p.s.holds(p.s.insert.source, "select", "table")
 }

@@ -60,6 +60,12 @@ type writer struct {
 	guard guardKind
 	row   *row // the one row that is sent or screened, if not all are
 	retry bool // of that row, by REPLACE
+	late  bool // the guard that follows the app's assignments is being written
+
+	reads bool // the query is a SELECT of the proxy's
+	peeks bool // and takes no lock
+
+	repeatsParams bool // numberParams has work to do
 }
 
 func (p *Plan) writeTo(q *Query) writer {
@@ -119,6 +125,22 @@ func (w *writer) comma(i int) {
 	}
 }
 
+// separate goes between the terms of a condition.
+func (w *writer) separate(i int, operator string) {
+	if i > 0 {
+		w.put(operator)
+	}
+}
+
+// spelt returns what a function writes, and leaves it out of the query.
+func (w *writer) spelt(write func()) string {
+	start := len(w.q.Text)
+	write()
+	text := string(w.q.Text[start:])
+	w.q.Text = w.q.Text[:start]
+	return text
+}
+
 // assign starts an expression that sets one of the proxy's variables, and is never an error
 // or optimised away whatever the value. The caller writes the value, and a closing bracket.
 func (w *writer) assign(variable string, n int) {
@@ -150,7 +172,7 @@ func (w *writer) sent(c *targetColumn) {
 	switch {
 	case !in.alias.IsName() || w.Doubt:
 		w.inserted(c)
-	case w.addsTenant() && c == w.Target.tenants[0]:
+	case w.addsTenant() && c == w.Target.tenant:
 		w.put(aliasPrefix)
 	case at < 0:
 		w.inserted(c)
@@ -191,7 +213,7 @@ func (w *writer) fallback(c *targetColumn) {
 
 // stampInRow is stamp for a row of VALUES or SET. There the server can read the column's default itself, which is never stale.
 func (w *writer) stampInRow() {
-	c := w.Target.tenants[0]
+	c := w.Target.tenant
 	if w.tenant.Variable == "" || !c.ConstantDefault {
 		w.stamp()
 		return
@@ -218,6 +240,6 @@ func (w *writer) stamp() {
 	w.put(",")
 	w.connectionTenant()
 	w.put(",")
-	w.fallback(w.Target.tenants[0])
+	w.fallback(w.Target.tenant)
 	w.put(")")
 }
