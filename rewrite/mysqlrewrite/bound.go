@@ -183,7 +183,8 @@ func (w *writer) bound(b *bound) {
 			w.put(" AND NOT ")
 			w.foreseenInDoubt(b, b.target.permitColumns(rewrite.Permit{Lineage: check.Lineage}))
 			w.put(" AND ")
-			w.ancestry(b.target, check.Lineage).sameTenant(w.rowOf(b), w.foreseenRow(b))
+			foreseen := func(c *targetColumn) { w.foreseen(b, c) }
+			w.ancestry(b.target, check.Lineage).sameTenant(func(c *targetColumn) { w.current(b, c) }, foreseen)
 			continue
 		}
 		c, value := b.target.shown(check.Columns[0]), b.values[check.Index]
@@ -216,7 +217,7 @@ func (w *writer) boundToCaller(b *bound, checks []rewrite.Check) {
 	for i, check := range checks {
 		w.separate(i, " AND ")
 		if check.Kind == rewrite.CallersParent {
-			w.ancestry(b.target, check.Lineage).callers(w.rowOf(b))
+			w.ancestry(b.target, check.Lineage).callers(func(c *targetColumn) { w.current(b, c) })
 		} else {
 			c := b.target.shown(check.Columns[0])
 			w.compareWithCaller(b.qualifier+c.quoted, c, "=")

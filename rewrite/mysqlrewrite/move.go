@@ -71,24 +71,20 @@ func (s *Statement) readsAssigned(value *mysqllex.Expr) bool {
 	return false
 }
 
-// rowOf is the rowValues of a table's row as the statement has it at that point.
-func (w *writer) rowOf(b *bound) rowValues {
-	return func(c *targetColumn) { w.put(b.qualifier, c.quoted) }
-}
+// current writes a column of a table's row as the statement has it at that point.
+func (w *writer) current(b *bound, c *targetColumn) { w.put(b.qualifier, c.quoted) }
 
-// foreseenRow is the rowValues of that row as the assignments will leave it.
-func (w *writer) foreseenRow(b *bound) rowValues {
-	return func(c *targetColumn) {
-		value := b.valueOf(c)
-		if value == nil {
-			w.rowOf(b)(c)
-		} else {
-			w.asStored(c, func() { w.again(value, c) })
-		}
+// foreseen writes that column as the assignments will leave it.
+func (w *writer) foreseen(b *bound, c *targetColumn) {
+	value := b.valueOf(c)
+	if value == nil {
+		w.current(b, c)
+	} else {
+		w.asStored(c, func() { w.again(value, c) })
 	}
 }
 
-// foreseenInDoubt tests that foreseenRow may round one of the keys unlike the server.
+// foreseenInDoubt tests that foreseen may round one of the keys unlike the server.
 func (w *writer) foreseenInDoubt(b *bound, keys []*targetColumn) {
 	w.put("(FALSE")
 	for _, c := range keys {
@@ -117,7 +113,7 @@ func (w *writer) moves() {
 	test := func(permits []rewrite.Permit) {
 		key := b.qualifier + b.movedKeys()[0].quoted
 		w.put(key, "=IF(")
-		w.permitted(b.target, permits, w.rowOf(b), nil)
+		w.permitted(b.target, permits, func(c *targetColumn) { w.current(b, c) }, nil)
 		w.put(",", key, ",", key, ")")
 	}
 	before := b.permitsOf(rewrite.StoredRow)
@@ -151,10 +147,11 @@ func (w *writer) foreseenMove(value *mysqllex.Expr) {
 		w.put(" IF(")
 		before := b.permitsOf(rewrite.StoredRow)
 		if len(before) > 0 {
-			w.permitted(b.target, before, w.rowOf(b), nil)
+			w.permitted(b.target, before, func(c *targetColumn) { w.current(b, c) }, nil)
 			w.put(" AND ")
 		}
-		w.permitted(b.target, b.permitsOf(rewrite.AssignedRow), w.foreseenRow(b), func() { w.foreseenInDoubt(b, keys) })
+		foreseen := func(c *targetColumn) { w.foreseen(b, c) }
+		w.permitted(b.target, b.permitsOf(rewrite.AssignedRow), foreseen, func() { w.foreseenInDoubt(b, keys) })
 		w.put(",")
 		if value.Kind == mysqllex.ExprDefault {
 			w.drop(value.Span)

@@ -287,16 +287,17 @@ func (w *writer) closePermittedQuery() {
 		w.put(")) ")
 	}
 	w.put(aliasPrefix, "s WHERE ")
-	sent := func(c *targetColumn) func() {
+	sent := func(c *targetColumn) {
 		if w.place(c) < 0 {
-			return func() { w.omitted(c) }
+			w.omitted(c)
+		} else {
+			w.variable(aliasPrefix, w.place(c))
 		}
-		return func() { w.variable(aliasPrefix, w.place(c)) }
 	}
-	w.permitted(w.Target, w.permits, func(c *targetColumn) { w.asStored(c, sent(c)) }, func() {
+	w.permitted(w.Target, w.permits, func(c *targetColumn) { w.asStored(c, func() { sent(c) }) }, func() {
 		for i, c := range w.permitKeys {
 			w.separate(i, " OR ")
-			w.roundsInDoubt(c, sent(c))
+			w.roundsInDoubt(c, func() { sent(c) })
 		}
 	})
 	w.put(" ")
