@@ -90,7 +90,8 @@ func (f *finder) writeAt(i int) (verb, bool) {
 		if conflictAt(st, i, f.extent(i)) >= 0 {
 			return upsertVerb, true
 		}
-		return insertVerb, f.inserts && !st.Is(i-1, "as")
+		// SELECT ... AS insert INTO makes a table.
+		return insertVerb, f.inserts && (!st.Is(i-1, "as") || !f.inSelectList(i))
 	case st.Is(i, "merge", "into"):
 		startsArm := func(j int) bool { return st.Is(j, "when", "matched") || st.Is(j, "when", "not", "matched") }
 		return mergeVerb, find(st, i, f.extent(i), startsArm) >= 0

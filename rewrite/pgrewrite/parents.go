@@ -218,7 +218,7 @@ func (l lookup) certain() string {
 	if l.lineage.Uncertain {
 		return "false"
 	}
-	tests := []string{"true"}
+	var tests []string
 	for _, s := range l.steps(l.row) {
 		switch {
 		case !s.Declared:
@@ -229,7 +229,7 @@ func (l lookup) certain() string {
 			tests = append(tests, l.seen([]step{s}))
 		}
 	}
-	return strings.Join(tests, " AND ")
+	return cmp.Or(strings.Join(tests, " AND "), "true")
 }
 
 // seen spells the test that each step's key is NULL, or names a row that the statement sees.
