@@ -11,11 +11,16 @@ const database = "bench"
 
 // contacts has 100,000 rows, each owned by tenant id % 50. Each client of a
 // batch load has a shard of its own, so that they do not wait for locks.
+// members has the same rows as contacts, and gets its tenant from teams.
 var schemas = map[policy.Protocol][]string{
 	policy.Postgres: {
 		"CREATE TABLE contacts (id bigint PRIMARY KEY, org_id bigint NOT NULL, score int, title varchar(200)) WITH (fillfactor = 70)",
 		"INSERT INTO contacts SELECT n, n % 50, 0, repeat('x', 100) FROM generate_series(1, 100000) n",
 		"CREATE TABLE batches (shard int, id int, org_id bigint NOT NULL, score int, title text, PRIMARY KEY (shard, id)) WITH (fillfactor = 40)",
+		"CREATE TABLE teams (id bigint PRIMARY KEY, org_id bigint NOT NULL)",
+		"INSERT INTO teams SELECT DISTINCT org_id, org_id FROM contacts",
+		"CREATE TABLE members (id bigint PRIMARY KEY, team_id bigint NOT NULL, score int, title varchar(200), FOREIGN KEY (team_id) REFERENCES teams (id)) WITH (fillfactor = 70)",
+		"INSERT INTO members SELECT * FROM contacts",
 		"CREATE TABLE sink (line text)",
 		"CREATE FUNCTION discard() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'",
 		"CREATE TRIGGER discard BEFORE INSERT ON sink FOR EACH ROW EXECUTE FUNCTION discard()",
@@ -26,6 +31,10 @@ var schemas = map[policy.Protocol][]string{
 		`INSERT INTO contacts WITH RECURSIVE d (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM d WHERE n < 999)
 			SELECT a.n * 1000 + b.n + 1, (b.n + 1) % 50, 0, repeat('x', 100) FROM d a, d b WHERE a.n < 100`,
 		"CREATE TABLE batches (shard int, id int, org_id bigint NOT NULL, score int, title text, PRIMARY KEY (shard, id))",
+		"CREATE TABLE teams (id bigint PRIMARY KEY, org_id bigint NOT NULL)",
+		"INSERT INTO teams SELECT DISTINCT org_id, org_id FROM contacts",
+		"CREATE TABLE members (id bigint PRIMARY KEY, team_id bigint NOT NULL, score int, title varchar(200), FOREIGN KEY (team_id) REFERENCES teams (id))",
+		"INSERT INTO members SELECT * FROM contacts",
 	},
 }
 
@@ -38,6 +47,10 @@ func merge(protocol policy.Protocol, key string) string {
 
 func contactUpsert(protocol policy.Protocol, values string) string {
 	return "INSERT INTO contacts (id, org_id, score, title) VALUES (" + values + ", 'Head of purchasing')" + merge(protocol, "id")
+}
+
+func memberUpsert(protocol policy.Protocol, values string) string {
+	return "INSERT INTO members (id, team_id, score, title) VALUES (" + values + ", 'Head of purchasing')" + merge(protocol, "id")
 }
 
 func batchUpsert(protocol policy.Protocol, rows int, shard, score, title string) string {
@@ -60,8 +73,10 @@ const (
 
 var (
 	pgUpsert = pgRandomRow + contactUpsert(policy.Postgres, ":id, :org, :score")
+	pgChild  = pgRandomRow + memberUpsert(policy.Postgres, ":id, :org, :score")
 	pgBatch  = pgRandomRow + batchUpsert(policy.Postgres, 1000, ":client_id", ":score", "Head of purchasing")
 	myUpsert = contactUpsert(policy.MySQL, "?, ?, ?")
+	myChild  = memberUpsert(policy.MySQL, "?, ?, ?")
 	myBatch  = batchUpsert(policy.MySQL, 1000, "SHARD", "SCORE", "Head of purchasing")
 )
 
@@ -87,6 +102,8 @@ var loads = []load{
 	{title: pg("select-tls", "pgbench -S -M prepared, 16 clients, TLS on both legs"), generate: pgbench(16, "", "-S", "-Mprepared"), tls: true},
 	{title: pg("upsert-text", "one-row upserts, values in the text, 16 clients"), generate: pgbench(16, pgUpsert), verify: true},
 	{title: pg("upsert-prepared", "one-row upserts, prepared, 16 clients"), generate: pgbench(16, pgUpsert, "-Mprepared"), verify: true},
+	{title: pg("child-text", "the same as upsert-text, on a child table"), generate: pgbench(16, pgChild)},
+	{title: pg("child-prepared", "the same as upsert-prepared, on a child table"), generate: pgbench(16, pgChild, "-Mprepared")},
 	{title: pg("batch", "1,000-row upserts, 4 clients"), generate: pgbench(4, pgBatch), verify: true},
 	{title: pg("result", "results of 10,000 rows, 4 clients"), generate: pgbench(4, largeResult)},
 	{title: pg("copy-out", "COPY of 10,000 rows to the client, 4 clients"), generate: pgClients(4, copyOut(largeResult))},
@@ -97,6 +114,8 @@ var loads = []load{
 	{title: my("select-tls", "sysbench point selects, 16 threads, TLS on both legs; HAProxy only passes it on"), generate: sysbench(16, ""), tls: true},
 	{title: my("upsert-text", "one-row upserts, values in the text, 16 threads"), generate: sysbench(16, myUpsert), verify: true},
 	{title: my("upsert-prepared", "one-row upserts, prepared, 16 threads"), generate: sysbench(16, myUpsert, "--prepared"), verify: true},
+	{title: my("child-text", "the same as upsert-text, on a child table"), generate: sysbench(16, myChild)},
+	{title: my("child-prepared", "the same as upsert-prepared, on a child table"), generate: sysbench(16, myChild, "--prepared")},
 	{title: my("batch", "1,000-row upserts, 4 threads"), generate: sysbench(4, myBatch), verify: true},
 	{title: my("result", "results of 10,000 rows, 4 threads"), generate: sysbench(4, largeResult)},
 	{title: my("connect", "log in and upsert once, 4 clients"), generate: logins(4)},

@@ -184,15 +184,18 @@ func (s *stack) startProxy(strategy policy.Strategy, tls bool) (*target, error) 
 		text += fmt.Sprintf("tls = 'require'\ntls_cert = %q\ntls_key = %q\nupstream_ca = %q\n", certs.Cert, certs.Key, certs.CA)
 	}
 	text += fmt.Sprintf("[fence]\ntenant_column = 'org_id'\nstrategy = %q\n[limits]\nconnections = %d\n", strategy, s.idle+100)
+	text += "[[table]]\nname = 'members'\nparent = 'team_id'\n"
 	var err error
 	t.process, err = s.sandbox.Serve(s.binary, text, "--pprof", pprof)
 	if err != nil {
 		return nil, err
 	}
 	// A figure is worth nothing unless the fence was up.
-	err = s.exec(t, contactUpsert(s.protocol, "1, 2, 0"))
-	if err == nil || !strings.Contains(strings.ToLower(err.Error()), "duplicate") {
-		return t, errors.Join(errors.New("the proxy did not answer a foreign upsert with a unique violation"), err)
+	for _, foreign := range []string{contactUpsert(s.protocol, "1, 2, 0"), memberUpsert(s.protocol, "1, 2, 0")} {
+		err = s.exec(t, foreign)
+		if err == nil || !strings.Contains(strings.ToLower(err.Error()), "duplicate") {
+			return t, errors.Join(errors.New("the proxy did not answer a foreign upsert with a unique violation"), err)
+		}
 	}
 	return t, nil
 }
