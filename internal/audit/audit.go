@@ -66,6 +66,7 @@ func (a *auditor) checkTable(t *table, b *rewrite.Binding) {
 		return
 	}
 	a.report.TenantTables++
+	a.checkGrants(t, b)
 	for _, id := range slices.Sorted(slices.Values(b.Tenants)) {
 		a.checkTenantColumn(t, t.columns[id])
 	}

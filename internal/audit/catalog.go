@@ -34,6 +34,8 @@ type table struct {
 	keys    []key
 	// foreignKeys are those that the schema declares.
 	foreignKeys []foreignKey
+	// blindWriters is known on PostgreSQL only.
+	blindWriters []blindWriter
 
 	root             policy.TableName // of a partition
 	nonTransactional string           // its engine, if that has no transactions

@@ -145,6 +145,9 @@ func (c *Catalog) readPostgres(r *reader) error {
 	for _, row := range r.rows("SELECT rolname FROM pg_roles WHERE rolcanlogin") {
 		c.logins = append(c.logins, row[0])
 	}
+	for _, row := range r.rows(pgBlindWriters) {
+		c.tableOf(row).addUnreadable(row[2], row[3])
+	}
 	r.rows("ROLLBACK")
 	return r.err
 }

@@ -50,10 +50,11 @@ const (
 	CaselessTenant Kind = "case-insensitive-tenant"
 	NoRollback     Kind = "no-rollback"
 	HidingView     Kind = "view-hides-tenant"
+	MissingGrant   Kind = "missing-grant"
 	StoredUpsert   Kind = "stored-upsert"
 	Unmatched      Kind = "unmatched-policy"
 	Unreadable     Kind = "unreadable"
 )
 
 // Kinds lists the kinds, in the order that they have within a severity.
-var Kinds = []Kind{GlobalKey, UnfencedChild, NullableTenant, CaselessTenant, NoRollback, HidingView, StoredUpsert, Unmatched, Unreadable}
+var Kinds = []Kind{GlobalKey, UnfencedChild, NullableTenant, CaselessTenant, NoRollback, HidingView, MissingGrant, StoredUpsert, Unmatched, Unreadable}
