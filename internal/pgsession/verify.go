@@ -24,13 +24,17 @@ type execution struct {
 	send func(prelude []string, request *pgwire.Request) error
 }
 
-// trailer returns the trailer for the client's statement with that number. What is only
-// observed is reported from it. It puts a refusal in refused, if the plan may give one.
+// trailer returns the trailer for the client's statement with that number. A row that is only
+// observed, or that a bound has left out, is reported from it. It puts a refusal in refused, if the plan may give one.
 func (c *conn) trailer(plan *pgrewrite.Plan, after int, refused **pgrewrite.Violation) pgwire.Trailer {
 	return pgwire.Trailer{After: after, OnRow: func(row []string) {
 		refusal, observed := plan.ReadTrailer(row)
 		if observed != nil {
-			c.client.Report.Refusal(c.origin(plan.Skeleton), observed.Refusal, policy.Observe)
+			mode := policy.Observe
+			if observed.Enforced {
+				mode = policy.Enforce
+			}
+			c.client.Report.Refusal(c.origin(plan.Skeleton), observed.Refusal, mode)
 		}
 		if refusal != nil {
 			*refused = refusal

@@ -16,7 +16,13 @@ func (b *builder) bound(w *write, g *gate) *rewrite.Rejection {
 		return why
 	case b.st.Is(w.where.from, "current", "of"):
 		return g.reject("WHERE CURRENT OF takes no other condition")
-	case g.plan.Miss == rewrite.Unjudged:
+	case g.plan.Miss == rewrite.Unjudged || test == "":
+	case g.plan.Miss == rewrite.Report:
+		if b.mayObserveBound(w, g) {
+			b.observeBound(w, g, test)
+		}
+	case !b.joins(w) && b.reportsMisses(g, w.where):
+		b.reportingBound(w, g, test)
 	case w.where.empty():
 		b.insert(after(w.where.from-1), " WHERE "+test+" ")
 	default:
@@ -28,6 +34,7 @@ func (b *builder) bound(w *write, g *gate) *rewrite.Rejection {
 
 // boundMerge bounds each arm that changes a row. With no INSERT arm, a row that meets no arm is as good as missing.
 func (b *builder) boundMerge(w *write, whole *gate) *rewrite.Rejection {
+	observes := whole.plan.Miss == rewrite.Report && b.mayObserveBound(w, whole)
 	for _, a := range w.arms {
 		described := &rewrite.Write{Kind: rewrite.Update, Assigned: b.describeSets(a.sets, whole.Target, w.row, "")}
 		if a.action == deleteRow {
@@ -42,12 +49,15 @@ func (b *builder) boundMerge(w *write, whole *gate) *rewrite.Rejection {
 		switch {
 		case why != nil:
 			return why
-		case test == "" || a.action == skipRow || g.plan.Miss == rewrite.Unjudged:
+		case test == "" || a.action == skipRow:
+		case observes:
+			b.whenTaken(a, b.noteIfMissed(g, test))
+		case g.plan.Observing:
 		case a.condition.empty():
 			// The arm stays unconditional, so that the server still finds any arm behind it unreachable.
-			b.insert(before(a.start), " "+b.text(a.head)+" AND ("+test+") IS NOT TRUE THEN DO NOTHING ")
+			b.insert(before(a.start), " "+b.text(a.head)+" AND CASE WHEN "+test+" THEN false ELSE NOT ("+b.leaveOut(g, a.condition)+") END THEN DO NOTHING ")
 		default:
-			b.wrap(a.condition, " CASE WHEN "+test+" THEN (", ") ELSE false END ")
+			b.wrap(a.condition, " CASE WHEN "+test+" THEN (", ") ELSE "+b.leaveOut(g, a.condition)+" END ")
 		}
 	}
 	return nil
@@ -59,6 +69,7 @@ func (b *builder) boundMerge(w *write, whole *gate) *rewrite.Rejection {
 // test is one call, with the setting read once in a subquery, and the app's conditions come after it.
 func (b *builder) reach(sets []assignment, g *gate) (string, *rewrite.Rejection) {
 	var tests []string
+	g.asText = g.plan.Observing && !g.plan.Tenant.None()
 	current := g.connection()
 	if g.plan.Tenant.Value == "" && !g.Distributed {
 		current = "(SELECT " + current + ")"
@@ -100,5 +111,8 @@ func (b *builder) assignedTenant(sets []assignment, check rewrite.Check, g *gate
 	if b.isDefault(values[i]) {
 		value = cmp.Or(f.Default, "NULL")
 	}
-	return g.equal(f, value, false), nil
+	// The value goes into this column anyway, and a parameter must keep the column's type.
+	typed := *g
+	typed.asText = false
+	return typed.equal(f, value, false), nil
 }

@@ -27,7 +27,7 @@ type DryRun struct {
 }
 
 func (b *builder) expectDenial(w *write, g *gate, keys []*Key) {
-	d := denial{site: site{target: g.Target, recovers: g.plan.Recovers}}
+	d := denial{site: b.site(g, nil)}
 	if len(keys) > 0 {
 		d.site.key = keys[0]
 	}

@@ -46,7 +46,8 @@ func (w *write) hasArm(action armAction) bool {
 
 // describe puts a write in the terms that every dialect shares.
 func (b *builder) describe(w *write, t *Target) *rewrite.Write {
-	described := &rewrite.Write{Kind: w.kind(), Reveals: w.returning, Can: b.abilities(w, t)}
+	described := &rewrite.Write{Kind: w.kind(), Reveals: w.returning}
+	described.Can, described.Unable = b.abilities(w, t)
 	switch {
 	case w.dynamic || w.unknown:
 		// Such a write may assign any column, through any key.
@@ -69,24 +70,6 @@ func (b *builder) describe(w *write, t *Target) *rewrite.Write {
 		described.Assigned = b.describeSets(w.sets, t, w.row, "")
 	}
 	return described
-}
-
-// abilities says how a write can be checked.
-func (b *builder) abilities(w *write, t *Target) rewrite.Abilities {
-	switch {
-	case !w.inserts():
-		return rewrite.CanInline
-	case w.doNothing && t.Distributed:
-		// Citus cannot route a statement that reads the table in a subquery of its source.
-		return 0
-	case !b.verifiable() || t.Distributed:
-		// A verdict is left in a setting, and set_config is not IMMUTABLE.
-		return rewrite.CanInline
-	case w.verb != insertVerb && !t.mayRead(b.st.Mode):
-		// Observing must not fail a statement for want of a privilege.
-		return rewrite.CanInline | rewrite.CanVerify
-	}
-	return rewrite.CanInline | rewrite.CanVerify | rewrite.CanObserve
 }
 
 // describeNamed lists the columns that are sure to get a value. Statements of one shape

@@ -12,7 +12,7 @@ import (
 
 // A marker is the text that a gate makes for a row out of reach:
 //
-//	MARK site reason [t|f] [OID] ":" values MARK
+//	MARK site reason [t|f] [OID] [crossing] ":" values MARK
 //
 // The site stands for a table and key. The flag says that the written tenant is
 // NULL, the OID is the partition's, and the values are the sent key as DETAIL
@@ -21,6 +21,7 @@ const (
 	siteLength  = 8
 	foreignCode = 'F'
 	hiddenCode  = 'H'
+	missedCode  = 'M'
 	rejected    = "rejected"
 )
 
@@ -31,25 +32,39 @@ type site struct {
 	key      *Key // nil if unknown
 	detailed bool
 	recovers bool // the caller's transaction goes on after a refusal
+	enforced bool
+	// crossing is what the DBA is told that needs no row. It is nil if no tenants are to be named.
+	crossing *rewrite.Crossing
+}
+
+func (b *builder) site(g *gate, key *Key) site {
+	return site{target: g.Target, key: key, recovers: g.plan.Recovers, enforced: !g.plan.Observing, crossing: b.knownCrossing(g)}
 }
 
 // marker spells the text for a row that collided on key. sent names the row that
 // holds the key's values, and is empty if they cannot be had.
 func (b *builder) marker(g *gate, key *Key, sent string, reason rewrite.Reason) string {
-	s := site{target: g.Target, key: key, recovers: g.plan.Recovers}
+	s := b.site(g, key)
 	var values []string
 	if key != nil && sent != "" && g.detailed(key) && (!g.Distributed || key.printsImmutably()) {
 		values, s.detailed = g.values(key, sent, g.mode)
 	}
 	hash := fnv.New32a()
 	_, _ = fmt.Fprint(hash, g.Names, s.keyName(), s.detailed) // a hash takes every write
+	if s.crossing != nil {
+		// The statements of one script may differ in these alone.
+		_, _ = fmt.Fprint(hash, *s.crossing)
+	}
 	s.id = fmt.Sprintf("%0*x", siteLength, hash.Sum32())
 	b.plan.sites = append(b.plan.sites, s)
 
 	var text markerText
-	if reason == rewrite.Hidden {
+	switch reason {
+	case rewrite.Hidden:
 		text.literal(b.plan.mark + s.id + string(hiddenCode))
-	} else {
+	case rewrite.Missed:
+		text.literal(b.plan.mark + s.id + string(missedCode))
+	default:
 		text.literal(b.plan.mark + s.id + string(foreignCode))
 	}
 	if reason != rewrite.Hidden && len(g.sent) > 0 && !g.tenants[0].Column.NotNull {
@@ -58,6 +73,7 @@ func (b *builder) marker(g *gate, key *Key, sent string, reason rewrite.Reason) 
 	if g.Partitioned && !g.View && !g.Distributed && g.Readable && g.row != "" {
 		text.value(g.row + ".tableoid")
 	}
+	b.spellCrossing(&text, g, key, sent)
 	text.literal(":")
 	for i, value := range values {
 		if i > 0 {
@@ -112,6 +128,8 @@ type Violation struct {
 	Denied bool
 	// Rejection is set if the row could not be judged, and is then the answer.
 	Rejection *rewrite.Rejection
+	// Enforced is set if the write was kept from the row, and not only observed.
+	Enforced bool
 }
 
 // Message is the server's own wording.
@@ -130,7 +148,7 @@ func (p *Plan) Violation(text string) (*Violation, bool) {
 	_, marker, _ := strings.Cut(text, p.mark)
 	marker, _, _ = strings.Cut(marker, p.mark)
 	head, values, ok := strings.Cut(marker, ":")
-	if !ok || len(head) <= siteLength {
+	if !ok || len(head) <= siteLength || strings.HasPrefix(head[siteLength:], crossingSeparator) {
 		return nil, false
 	}
 	for i := range p.sites {
@@ -143,15 +161,19 @@ func (p *Plan) Violation(text string) (*Violation, bool) {
 
 func (s *site) violation(flags, values string) *Violation {
 	t := s.target
+	flags, crossing, _ := strings.Cut(flags, crossingSeparator)
 	v := &Violation{
-		Refusal:    rewrite.Refusal{Table: t.label(), Key: s.keyName()},
+		Refusal:    rewrite.Refusal{Table: t.label(), Key: s.keyName(), Crossing: s.readCrossing(crossing)},
 		Table:      t.Stored,
 		Constraint: cmp.Or(s.keyName(), t.Stored.Name+"_pkey"),
 		Recover:    s.recovers,
+		Enforced:   s.enforced,
 	}
 	switch {
 	case flags[0] == hiddenCode:
 		v.Refusal.Reason = rewrite.Hidden
+	case flags[0] == missedCode:
+		v.Refusal.Reason = rewrite.Missed
 	case strings.HasPrefix(flags[1:], "t"):
 		v.Refusal.Reason = rewrite.Unscoped
 	}

@@ -45,7 +45,7 @@ func (b *builder) merge(w *write, g *gate) *rewrite.Rejection {
 		g.sent = append(g.sent, sent)
 	}
 	key := b.joinKey(w, g)
-	miss := func(reason rewrite.Reason) string { return b.miss(decided.Action, b.marker(g, key, "", reason)) }
+	miss := func(reason rewrite.Reason) string { return b.missSpared(decided.Action, b.marker(g, key, "", reason)) }
 	why := cmp.Or(b.readInsertArms(w, g), b.keepParents(w, g, miss))
 	if why != nil {
 		return why
@@ -54,6 +54,9 @@ func (b *builder) merge(w *write, g *gate) *rewrite.Rejection {
 	if guard != "" {
 		b.insert(before(w.arms[0].start), " WHEN MATCHED AND NOT ("+guard+") THEN DO NOTHING ")
 		b.expectNote(decided.Action)
+	}
+	if guard != "" && decided.Action == rewrite.Observed {
+		b.observeArms(w, g, key)
 	}
 	return why
 }

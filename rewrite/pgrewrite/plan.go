@@ -33,6 +33,9 @@ type Plan struct {
 	caller  tenant.Caller
 	// text is the one statement that a plan which is not Reusable can serve again, or is empty.
 	text string
+	// trace is the traceparent of the statement that the plan was made for. It matters only if traced is set.
+	trace  string
+	traced bool
 
 	mark    string
 	patches []patch
@@ -75,6 +78,7 @@ type builder struct {
 	caller tenant.Caller
 	shape  *Shape
 	st     *pglex.Statement
+	sent   *pglex.Statement // st, or the DO block whose body that is
 	plan   *Plan
 	around *surroundings // nil until a skipCheck needs them
 }
@@ -82,7 +86,7 @@ type builder struct {
 // build decides and spells. targets has an entry for each of the shape's Tables, which is nil where no rule can govern the write.
 func (r *Rewriter) build(st *pglex.Statement, shape *Shape, targets []*Target, p *policy.Policy, caller tenant.Caller) *Plan {
 	plan := &Plan{mark: r.mark, Routine: shape.routine, Skeleton: shape.skeleton, Reusable: shape.block == nil}
-	b := &builder{policy: p, caller: caller, shape: shape, st: st, plan: plan}
+	b := &builder{policy: p, caller: caller, shape: shape, st: st, sent: st, plan: plan}
 	if shape.block != nil {
 		b.st, plan.body = &shape.block.body, &shape.block.body
 	}
@@ -177,6 +181,9 @@ func (b *builder) write(w *write, t *Target) {
 		*b.plan = saved
 		g.plan = t.binding.Opaque(w.kind(), why.Cause, why.Why)
 	}
+	if w.doNothing && g.plan.Action == rewrite.Unverified && g.plan.Why == "" {
+		g.plan.Why = b.whySkipUnjudged(w, g)
+	}
 	b.record(g.plan.Outcome)
 }
 
@@ -201,7 +208,7 @@ func (b *builder) spell(w *write, g *gate) *rewrite.Rejection {
 	case block != nil && block.catches && (decided.Kind == rewrite.Merge || len(decided.Checks) > 0 && w.doNothing && block.catchesRefusal):
 		return &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "its DO block has an exception handler, which would not see the unique violation"}
 	}
-	why := b.settingObstacle(w, g)
+	why := cmp.Or(b.settingObstacle(w, g), b.missingGrant(w, g))
 	switch {
 	case why != nil:
 		return why

@@ -78,7 +78,7 @@ func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalo
 		return nil, err
 	}
 	plan := p.plans[shape]
-	if plan != nil && plan.caller == caller && slices.Equal(plan.targets, targets) && (plan.Reusable || plan.isFor(st)) {
+	if plan != nil && plan.caller == caller && slices.Equal(plan.targets, targets) && (plan.Reusable || plan.isFor(st)) && plan.hasTraceOf(st) {
 		return plan, nil
 	}
 	plan = p.build(st, shape, slices.Clone(targets), caller)

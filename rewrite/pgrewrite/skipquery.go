@@ -135,7 +135,9 @@ func (c *skipCheck) lookups(g *gate, keysOf func(column int, typ string) string)
 	var lookups []string
 	for _, k := range c.keys {
 		collision, _ := g.collision(k, func(sql string) (string, bool) { return c.stored(k, sql) }, excluded, g.mode)
-		miss := func(reason rewrite.Reason) string { return c.miss(g.plan.Action, c.marker(g, k, excluded, reason)) }
+		miss := func(reason rewrite.Reason) string {
+			return c.missSpared(g.plan.Action, c.marker(g, k, excluded, reason))
+		}
 		verdict, why := g.spell("true", miss, false)
 		if why != nil {
 			return "", why
@@ -272,7 +274,7 @@ func (c *skipCheck) hidden() string {
 			predicate, _ := g.over(excluded, k.Predicate, g.mode)
 			applies += " AND " + predicate
 		}
-		sql += " WHEN " + applies + " THEN " + c.miss(g.plan.Action, c.marker(&g, k, excluded, rewrite.Hidden))
+		sql += " WHEN " + applies + " THEN " + c.missSpared(g.plan.Action, c.marker(&g, k, excluded, rewrite.Hidden))
 	}
 	return sql + " END"
 }

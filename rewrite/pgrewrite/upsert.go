@@ -69,6 +69,8 @@ func (b *builder) guard(w *write, g *gate) *rewrite.Rejection {
 		return why
 	case w.where.empty():
 		b.insert(after(w.where.from-1), " WHERE "+guard+" ")
+	case decided.Action == rewrite.Observed:
+		b.observeCondition(w, g, keys, guard)
 	default:
 		b.wrap(w.where, " CASE WHEN "+guard+" THEN (", ") ELSE false END ")
 	}
@@ -85,12 +87,12 @@ func (b *builder) miss(action rewrite.Action, marker string) string {
 		// The cast fails, and quotes the marker. concat is never folded, so only a real conflict gets here.
 		return marker + "::pg_catalog.bool"
 	}
+	if action == rewrite.Observed {
+		return b.noteChanged(marker)
+	}
 	// The first marker stays in a setting that lasts for the transaction.
 	setting := noteSetting(action)
 	note := "COALESCE(" + readSetting(setting) + ", pg_catalog.set_config('" + setting + "', " + marker + ", true))"
-	if action == rewrite.Observed {
-		return note + " IS NOT NULL"
-	}
 	return note + " IS NULL"
 }
 

@@ -58,7 +58,7 @@ func (p *Plan) ReadTrailer(row []string) (refused, observed *Violation) {
 		switch {
 		case marker == "":
 		case p.notes[i] == rewrite.Observed:
-			observed = p.violationOrAny(marker)
+			observed = p.readObserved(marker)
 		default:
 			refused = p.violationOrAny(marker)
 		}
