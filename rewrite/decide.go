@@ -123,7 +123,7 @@ func (b *Binding) obstructed(kind Kind, caller tenant.Caller) Plan {
 func (b *Binding) decideUpsert(w *Write, who tenant.Tenant) Plan {
 	plan := b.fenced(w.Kind, who)
 	plan.Stamp = b.stamp(w, who)
-	plan.Voided, plan.Kept = b.voided(w)
+	plan.Voided, plan.Kept = b.voided(w, who)
 	plan.Permits = b.insertPermits(who)
 
 	passes := b.Decision.Rule.DoNothing == policy.DoNothingPass && w.changesNothing()
@@ -218,7 +218,9 @@ func (b *Binding) stamp(w *Write, who tenant.Tenant) Stamp {
 }
 
 // voided finds the assignments to insert-only columns, and names the columns where voiding makes a difference.
-func (b *Binding) voided(w *Write) (voided []int, kept []string) {
+func (b *Binding) voided(w *Write, who tenant.Tenant) (voided []int, kept []string) {
+	// A system login, or a row with no tenant, may merge into a row whose tenant is not the sent one.
+	sameTenant := !b.Decision.System && (b.Decision.Rule.Unscoped != policy.UnscopedMerge || who.Value != "")
 	for i, a := range w.Assigned {
 		if !b.Keeps(a.Column) || a.Value == StoredValue {
 			continue
@@ -227,7 +229,7 @@ func (b *Binding) voided(w *Write) (voided []int, kept []string) {
 			voided = append(voided, i)
 		}
 		// A merge that passes the tenant check has nothing to change by copying the sent tenant.
-		copiesTenant := a.Value == SentValue && slices.Contains(b.Tenants, a.Column)
+		copiesTenant := sameTenant && a.Value == SentValue && slices.Contains(b.Tenants, a.Column)
 		name := b.Table.Columns[a.Column].Name
 		if !copiesTenant && !slices.Contains(kept, name) {
 			kept = append(kept, name)

@@ -147,7 +147,7 @@ func TestInsertOnlyColumns(t *testing.T) {
 		{name: "an entry's own list", keys: notesEntry + "insert_only = ['BODY']", write: all, want: guard + "; voids [1 2]; keeps [body]"},
 		{name: "a view's name for a column", change: renames, write: write(Merge, sent(body)), want: guard + "; voids [0]; keeps [body]"},
 		{name: "a generated column", change: tenantGeneratedFrom(slug), write: write(Merge, other(orgID)), want: guard},
-		{name: "a system role", keys: systemRole, write: all, caller: system, want: "inline; voids [0 1 3 4]; keeps [id created_at number]"},
+		{name: "a system role", keys: systemRole, write: all, caller: system, want: "inline; voids [0 1 3 4]; keeps [id org_id created_at number]"},
 		{name: "observe", keys: "mode = 'observe'", write: all, want: "observed; report unless same(org_id); keeps [id created_at number]"},
 	})
 }
