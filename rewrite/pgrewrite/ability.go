@@ -24,7 +24,7 @@ func (b *builder) abilities(w *write, t *Target) (rewrite.Abilities, string) {
 		return rewrite.CanInline, "Citus takes no function that could leave a verdict"
 	case !b.verifiable():
 		return rewrite.CanInline, "no verdict can be read from within a DO block or a COPY"
-	case ungranted != "":
+	case w.verb != insertVerb && ungranted != "":
 		// Observing must not fail a statement for want of a privilege.
 		return rewrite.CanInline | rewrite.CanVerify, ungranted
 	}
@@ -78,6 +78,11 @@ func (b *builder) missingGrant(w *write, g *gate) *rewrite.Rejection {
 		}
 		if check.Kind == rewrite.Visible {
 			columns = append(columns, g.columnsIn(g.Visible[check.Index], g.mode)...)
+		}
+	}
+	if slices.ContainsFunc(g.plan.Permits, func(p rewrite.Permit) bool { return p.Row == rewrite.StoredRow }) {
+		for _, id := range g.permitColumns() {
+			columns = append(columns, g.Columns[id])
 		}
 	}
 	if g.plan.Kind == rewrite.Merge {

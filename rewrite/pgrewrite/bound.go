@@ -16,7 +16,7 @@ func (b *builder) bound(w *write, g *gate) *rewrite.Rejection {
 		return why
 	case b.st.Is(w.where.from, "current", "of"):
 		return g.reject("WHERE CURRENT OF takes no other condition")
-	case g.plan.Miss == rewrite.Unjudged || test == "":
+	case g.plan.Miss == rewrite.Unjudged:
 	case g.plan.Miss == rewrite.Report:
 		if b.mayObserveBound(w, g) {
 			b.observeBound(w, g, test)
@@ -37,6 +37,7 @@ func (b *builder) boundMerge(w *write, whole *gate) *rewrite.Rejection {
 	observes := whole.plan.Miss == rewrite.Report && b.mayObserveBound(w, whole)
 	for _, a := range w.arms {
 		described := &rewrite.Write{Kind: rewrite.Update, Assigned: b.describeSets(a.sets, whole.Target, w.row, "")}
+		described.Can, described.Unable = b.abilities(w, whole.Target)
 		if a.action == deleteRow {
 			described.Kind = rewrite.Delete
 		}

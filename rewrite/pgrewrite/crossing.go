@@ -63,7 +63,7 @@ func (b *builder) spellCrossing(text *markerText, g *gate, key *Key, sent string
 		values[connectionValue] = []string{readSetting(g.plan.Tenant.Variable)}
 	}
 	if g.mayRead() {
-		values[sentValue] = g.sent
+		values[sentValue] = g.sentOwners()
 	}
 	if b.mayCarryStoredValues(g) {
 		values[ownerValue] = g.owners()
@@ -88,6 +88,27 @@ func (b *builder) spellCrossing(text *markerText, g *gate, key *Key, sent string
 func (g *gate) owners() (values []string) {
 	for _, f := range g.tenants {
 		values = append(values, f.of(g.row))
+	}
+	return append(values, g.inherited(childRow{name: g.row})...)
+}
+
+// sentOwners spells the sent row's tenant, if the write sends one.
+func (g *gate) sentOwners() []string {
+	if g.sentRow.name == "" {
+		return g.sent
+	}
+	return slices.Concat(g.sent, g.inherited(g.sentRow))
+}
+
+// inherited spells the tenant that a row gets from its parents, for each of the table's lineages.
+func (g *gate) inherited(row childRow) (values []string) {
+	for _, lineage := range g.binding.Lineages {
+		l := g.lookup(lineage)
+		var tenants []string
+		for _, s := range l.steps(row.name) {
+			tenants = append(tenants, l.gives(s, false))
+		}
+		values = append(values, row.over(coalesce(tenants)))
 	}
 	return values
 }

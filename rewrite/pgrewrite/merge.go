@@ -46,7 +46,8 @@ func (b *builder) merge(w *write, g *gate) *rewrite.Rejection {
 	}
 	key := b.joinKey(w, g)
 	miss := func(reason rewrite.Reason) string { return b.missSpared(decided.Action, b.marker(g, key, "", reason)) }
-	why := cmp.Or(b.readInsertArms(w, g), b.keepParents(w, g, miss))
+	missInArm := func(reason rewrite.Reason) string { return b.miss(decided.Action, b.marker(g, key, "", reason)) }
+	why := cmp.Or(b.readInsertArms(w, g), b.keepParents(w, g, missInArm))
 	if why != nil {
 		return why
 	}

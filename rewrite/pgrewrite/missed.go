@@ -35,13 +35,20 @@ func (b *builder) observeBound(w *write, g *gate, test string) {
 	case found:
 		// The server evaluates a new value for just the rows that it updates, however it has found them.
 		prefix, suffix := (&skipCheck{builder: b, write: w, gate: g}).typing(b.cellOf(value), f)
-		b.wrap(value, " CASE WHEN "+note+" THEN "+prefix, suffix+" END ")
+		b.wrapInnermost(value, " CASE WHEN "+note+" THEN "+prefix, suffix+" END ")
 	case w.where.empty():
 		b.insert(after(w.where.from-1), " WHERE "+note+" ")
 	default:
 		// The copy never runs. It makes this the dearest of the conditions, which the server evaluates last.
 		b.wrap(w.where, " (", ") AND CASE WHEN "+note+" THEN true ELSE ("+b.text(w.where)+") IS NULL END IS NOT NULL ")
 	}
+}
+
+// wrapInnermost is wrap for a value that a permit may have wrapped already.
+func (b *builder) wrapInnermost(s span, prefix, suffix string) {
+	end := after(s.to - 1)
+	b.insert(before(s.from), prefix)
+	b.plan.patches = slices.Concat([]patch{{end, end, suffix}}, b.plan.patches)
 }
 
 // hostValue finds an assigned value that can stand inside a CASE.

@@ -24,7 +24,7 @@ type stop struct {
 // stop spells the marker for such a place.
 func (b *builder) stop(v Violation) string {
 	hash := fnv.New32a()
-	_, _ = fmt.Fprint(hash, v.Refusal.Table, v.Refusal.Reason, v.Table, v.Rejection) // a hash takes every write
+	_, _ = fmt.Fprint(hash, v.Refusal.Table, v.Refusal.Reason, v.Refusal.Crossing, v.Table, v.Rejection) // a hash takes every write
 	marker := fmt.Sprintf("%sstop%x%s", b.plan.mark, hash.Sum32(), b.plan.mark)
 	b.plan.stops = append(b.plan.stops, stop{marker, v})
 	return "pg_catalog.concat('" + marker + "')"
@@ -75,6 +75,7 @@ func (b *builder) permit(whole *gate, written, pass string, rechecks bool) strin
 			g.row = whole.row
 		}
 		denial := Violation{Refusal: rewrite.Refusal{Table: g.label(), Reason: permit.Reason}, Table: g.Names[len(g.Names)-1], Denied: true}
+		denial.Refusal.Crossing = b.knownCrossing(&g)
 		miss := b.miss(action, b.stop(denial))
 		if permit.Lineage == nil {
 			arms += " WHEN " + g.tenants[0].of(g.row) + " IS NOT NULL AND NOT " + g.callersTenant(g.connection()) + " THEN " + miss

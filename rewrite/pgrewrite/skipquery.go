@@ -234,6 +234,10 @@ func (c *skipCheck) recheck() string {
 		return check.Kind != rewrite.SameTenant && check.Kind != rewrite.SameParent
 	})
 	g.unseenParent = ""
+	if g.plan.Stamp == rewrite.Supposed {
+		// The statement's own rows have been stored with no stamp.
+		g.sent = slices.Concat([]string{g.tenants[0].of(excluded)}, g.sent[1:])
+	}
 	noted := func(column int) string { return cast(fmt.Sprint(percent, column+2, "$L"), textType+"[]") }
 	verdicts, _ := c.lookups(&g, func(column int, typ string) string { return fromText(noted(column), typ, "[]") })
 	if c.findsHidden() {

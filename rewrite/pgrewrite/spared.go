@@ -36,9 +36,9 @@ func (b *builder) missSpared(action rewrite.Action, marker string) string {
 
 // readObserved decodes what the trailer has found in the setting of observed rows.
 func (p *Plan) readObserved(marker string) *Violation {
-	v := p.violationOrAny(marker)
+	v := *p.violationOrAny(marker)
 	v.Refusal.Spared = strings.HasPrefix(marker, sparedPrefix)
-	return v
+	return &v
 }
 
 // observeCondition has the app's own condition of DO UPDATE choose between two guards, and so evaluates it once.

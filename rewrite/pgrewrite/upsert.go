@@ -3,6 +3,7 @@ package pgrewrite
 import (
 	"cmp"
 
+	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -39,13 +40,35 @@ func (b *builder) upsert(w *write, g *gate) *rewrite.Rejection {
 // suppose has the guard judge an unstamped row by the tenant that a stamp would have given it.
 func (b *builder) suppose(in *insertion, g *gate) {
 	g.asText, g.exact = true, false
+	if g.plan.Stamp != rewrite.Supposed {
+		return
+	}
+	place := b.position(in, g.Table, g.tenants[0].Column)
+	defaults, rows := b.countDefaults(in, place)
 	switch {
-	case g.plan.Stamp != rewrite.Supposed:
-	case b.position(in, g.Table, g.tenants[0].Column) < 0:
+	case place < 0 || defaults > 0 && defaults == rows:
 		g.sent[0] = g.stamp()
-	default:
+	case defaults > 0:
+		// The guard cannot tell which of the rows it has, so it takes every NULL for a DEFAULT.
 		g.sent[0] = "COALESCE(" + cast(g.sent[0], textType) + ", " + g.stamp() + ")"
 	}
+}
+
+// countDefaults counts the rows of a VALUES list, and those that have DEFAULT at a place.
+func (b *builder) countDefaults(in *insertion, place int) (defaults, rows int) {
+	if in.form != fromValues || place < 0 {
+		return 0, 0
+	}
+	// Statements of one shape differ in which cells are DEFAULT.
+	b.plan.Reusable = false
+	b.st.EachRow(in.rows, func(cells []pglex.Span) bool {
+		rows++
+		if place >= len(cells) || pglex.IsDefault(b.st.Text[cells[place].Start:cells[place].End]) {
+			defaults++
+		}
+		return true
+	})
+	return defaults, rows
 }
 
 // guard puts the checks around the app's own condition of DO UPDATE.
