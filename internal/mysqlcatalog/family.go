@@ -135,4 +135,7 @@ func (t *Table) decodeConstraint(c *mysqllex.Cursor) {
 	}
 	key.Key = namesInGroup(c)
 	t.foreignKeys = append(t.foreignKeys, key)
+	if takeActions(c) {
+		t.cascadesFrom = append(t.cascadesFrom, key.Parent)
+	}
 }

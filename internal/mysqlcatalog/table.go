@@ -22,6 +22,9 @@ type Table struct {
 
 	foreignKeys      []rewrite.ForeignKey // of the stored table, by its definition
 	foreignKeysKnown bool
+	cascadesFrom     []policy.TableName // the parents whose changes cascade into it
+	// CascadesBack is set by TraceCascades if deleting one of its rows may, through foreign keys, change another.
+	CascadesBack bool
 	// Family is nil unless Trace has set it.
 	Family *Family
 

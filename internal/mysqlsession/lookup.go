@@ -27,6 +27,10 @@ func (s *conn) readTable(name policy.TableName, readUnder *mysqlrewrite.Settings
 			if err != nil {
 				return err
 			}
+			err = table.TraceCascades(s.askAboutParent, state)
+			if err != nil {
+				return err
+			}
 			return table.Trace(s.askAboutParent, state, s.policy, readUnder.NamesCharset())
 		})
 	})

@@ -19,9 +19,8 @@ func (s *Sent) Provable() bool {
 	// RETURNING gives no count. A row that a cascade deletes has gone without being counted.
 	// MariaDB cannot look a row up by a hashed key, so a read would lock the whole table.
 	definition := unquoted(p.Target.table.Definition)
-	selfReferences := strings.Contains(definition, "REFERENCES "+unquoted(p.Target.name.Name)+" (")
 	return s.Whole && s.Steady && p.Repeatable() && !p.s.insert.returning && definition != "" &&
-		(s.Rows == 1 || !selfReferences) && !strings.Contains(definition, "USING HASH")
+		!p.Target.table.CascadesBack && !strings.Contains(definition, "USING HASH")
 }
 
 // UpgradesLocks reports whether locking the rows that have been seen can add a deadlock, where going row by row is open to the login.
