@@ -189,11 +189,35 @@ func noneOther(tenants []string, wanted string) string {
 
 // sameParent spells the test that another row has the stored row's tenant.
 func (l lookup) sameParent(other childRow, orUnscoped bool) string {
-	var same, list []string
+	var same []string
 	for _, id := range l.lineage.Columns() {
 		f := l.fieldAt(id)
 		same = append(same, l.equal(f, f.of(other.name), other.exact))
 	}
+	sql := "CASE WHEN " + strings.Join(same, " AND ") + " THEN true"
+	if l.unseenParent != "" {
+		sql += " WHEN NOT (" + l.seen(l.steps(other.name)) + ") THEN " + l.unseenParent
+	}
+	return other.over(sql + " ELSE " + l.sameByLookup(other, orUnscoped) + " END")
+}
+
+// hasOneParent reports whether one lookup gives the row's tenant, as a value that equalAndSet can take.
+func (l lookup) hasOneParent() bool {
+	return len(l.lineage.Parents) == 1 && !strings.HasSuffix(l.typ, "]")
+}
+
+// equalAndSet spells the test that two values are equal and not NULL. It names each once, and so needs
+// no query around their lookups. The server plans every query of a guard, even if no row gets to it.
+func equalAndSet(a, b string) string {
+	return "pg_catalog.arrayoverlap(ARRAY[" + a + "], ARRAY[" + b + "])"
+}
+
+// sameByLookup is sameParent for rows whose keys differ.
+func (l lookup) sameByLookup(other childRow, orUnscoped bool) string {
+	if l.hasOneParent() && !orUnscoped && l.certain() == "false" {
+		return l.ifStanding(equalAndSet(l.gives(l.steps(l.row)[0], false), l.gives(l.steps(other.name)[0], other.locks)))
+	}
+	var list []string
 	stored := l.given(&list, l.row, false)
 	others := l.given(&list, other.name, other.locks)
 	tenant, othersTenant := coalesce(stored), coalesce(others)
@@ -206,11 +230,7 @@ func (l lookup) sameParent(other childRow, orUnscoped bool) string {
 	case orUnscoped:
 		test += " OR " + othersTenant + " IS NULL AND " + l.callersValue() + " IS NULL"
 	}
-	sql := "CASE WHEN " + strings.Join(same, " AND ") + " THEN true"
-	if l.unseenParent != "" {
-		sql += " WHEN NOT (" + l.seen(l.steps(other.name)) + ") THEN " + l.unseenParent
-	}
-	return other.over(sql + " ELSE " + overGiven(test, list) + " END")
+	return overGiven(test, list)
 }
 
 // certain spells the test that a stored row to which no parent gives a tenant has none.
@@ -224,6 +244,9 @@ func (l lookup) certain() string {
 		case !s.Declared:
 		case s.Tenant != rewrite.NoColumn && s.Reference.Parent.Columns[s.Tenant].NotNull:
 			// Such a parent would have given a tenant, had it been seen.
+			if !slices.ContainsFunc(s.Columns, func(id rewrite.ColumnID) bool { return !l.Columns[id].NotNull }) {
+				return "false"
+			}
 			tests = append(tests, s.lacksKey())
 		default:
 			tests = append(tests, l.seen([]step{s}))
@@ -236,10 +259,13 @@ func (l lookup) certain() string {
 func (l lookup) seen(steps []step) string {
 	var tests []string
 	for _, s := range steps {
-		tests = append(tests, "("+s.lacksKey()+" OR EXISTS (SELECT"+l.from(s)+"))")
+		tests = append(tests, "("+s.lacksKey()+" OR "+exists(l.from(s))+")")
 	}
 	return strings.Join(tests, " AND ")
 }
+
+// exists spells EXISTS for a query from its FROM on. The server would plan that keyword's query twice, unless it has an OFFSET.
+func exists(from string) string { return "EXISTS (SELECT" + from + " OFFSET 0)" }
 
 // ifStanding adds to a test that the stored row's parents are still the rows which the snapshot shows. DO UPDATE can
 // meet a row that is newer than the snapshot, under a parent that has since been deleted and made anew by
@@ -248,7 +274,7 @@ func (l lookup) ifStanding(test string) string {
 	var standing []string
 	for _, s := range l.steps(l.row) {
 		if l.meetsNewer && l.mayLock(s) {
-			standing = append(standing, "("+s.lacksKey()+" OR EXISTS (SELECT"+l.from(s)+" FOR KEY SHARE))")
+			standing = append(standing, "("+s.lacksKey()+" OR "+exists(l.from(s)+" FOR KEY SHARE")+")")
 		}
 	}
 	if len(standing) == 0 {
@@ -256,8 +282,9 @@ func (l lookup) ifStanding(test string) string {
 	}
 	sql := "CASE WHEN (" + test + ") IS NOT TRUE THEN false"
 	if !l.View && l.Readable {
-		sql += " WHEN EXISTS (SELECT FROM " + l.qualifiedName() + " fenceproxy_seen WHERE fenceproxy_seen.ctid OPERATOR(pg_catalog.=) " +
-			l.row + ".ctid AND pg_catalog.oideq(fenceproxy_seen.tableoid, " + l.row + ".tableoid)) THEN true"
+		seen := " FROM " + l.qualifiedName() + " fenceproxy_seen WHERE fenceproxy_seen.ctid OPERATOR(pg_catalog.=) " +
+			l.row + ".ctid AND pg_catalog.oideq(fenceproxy_seen.tableoid, " + l.row + ".tableoid)"
+		sql += " WHEN " + exists(seen) + " THEN true"
 	}
 	return sql + " ELSE " + strings.Join(standing, " AND ") + " END"
 }
@@ -280,6 +307,9 @@ func (l lookup) unlessNoCaller(test string) string {
 
 // callersParent spells a CallersParent check.
 func (l lookup) callersParent() string {
+	if l.hasOneParent() {
+		return l.unlessNoCaller(l.ifStanding(equalAndSet(l.gives(l.steps(l.row)[0], false), l.callersValue())))
+	}
 	var list []string
 	tenants := l.given(&list, l.row, false)
 	test := overGiven(coalesce(tenants)+" IS NOT NULL AND "+noneOther(tenants, l.callersValue()), list)
