@@ -28,8 +28,16 @@ type call struct {
 	shown string // in docs/orms.md
 }
 
-// mysqlOnlyCall is the name of the call that PostgreSQL has no statement for.
-const mysqlOnlyCall = "replace"
+// runsOn reports whether the call is tested with a protocol.
+func (c call) runsOn(protocol policy.Protocol) bool {
+	switch c.name {
+	case "replace":
+		return protocol == policy.MySQL
+	case "child", "forged":
+		return protocol == policy.Postgres
+	}
+	return true
+}
 
 var libraries = []library{
 	{name: "Django", script: "apps.py", calls: []call{
@@ -38,12 +46,16 @@ var libraries = []library{
 		{"save", "`Contact(id=id, **row).save()`"},
 		{"load_and_save", "`update_or_create(id=id, defaults=row)`"},
 		{"update", "`filter(id=id).update(title=...)`"},
+		{"child", "`bulk_create(update_conflicts=True)` of a note"},
+		{"forged", "`create()` with a foreign `org_id`"},
 	}},
 	{name: "SQLAlchemy", script: "apps.py", calls: []call{
 		{"upsert", "`on_conflict_do_update()`, `on_duplicate_key_update()`"},
 		{"ignore", "`on_conflict_do_nothing()`, `prefix_with(\"IGNORE\")`"},
 		{"load_and_save", "`session.merge(Contact(id=id, **row))`"},
 		{"update", "`session.get(Contact, id).title = ...`"},
+		{"child", "as in the first row, for a note"},
+		{"forged", "`insert()` with a foreign `org_id`"},
 	}},
 	{name: "Prisma", script: "apps.js", calls: []call{
 		{"upsert", "`upsert({where: {email}, create: row, update: {title}})`"},
@@ -51,18 +63,24 @@ var libraries = []library{
 		{"upsert_by_id", "`upsert({where: {id}, create: row, update: {title}})`"},
 		{"ignore", "`createMany({skipDuplicates: true})`"},
 		{"update", "`update({where: {id}, data: {title}})`"},
+		{"child", "as in the first row, for a note"},
+		{"forged", "`create()` with a foreign `org_id`"},
 	}},
 	{name: "Sequelize", script: "apps.js", calls: []call{
 		{"upsert", "`upsert(row)`"},
 		{"bulk_upsert", "`bulkCreate(rows, {updateOnDuplicate})`"},
 		{"ignore", "`bulkCreate(rows, {ignoreDuplicates})`"},
 		{"update", "`findByPk(id)`, then `update({title})`"},
+		{"child", "`upsert(note)`"},
+		{"forged", "`create()` with a foreign `org_id`"},
 	}},
 	{name: "Knex", script: "apps.js", calls: []call{
 		{"upsert", "`insert(row).onConflict().merge()`"},
 		{"ignore", "`insert(row).onConflict().ignore()`"},
 		{"replace", "`upsert(row)`"},
 		{"update", "`where({id}).update({title})`"},
+		{"child", "`insert(note).onConflict().merge()`"},
+		{"forged", "`insert()` with a foreign `org_id`"},
 	}},
 	{name: "GORM", calls: []call{
 		{"upsert", "`Create(row)` with `OnConflict{UpdateAll: true}`"},
@@ -70,6 +88,8 @@ var libraries = []library{
 		{"save", "`Save(row)` with an id"},
 		{"scoped_save", "`Where(\"org_id = ?\", org).Save(row)` with an id"},
 		{"update", "`Model(&Contact{ID: id}).Update(\"title\", ...)`"},
+		{"child", "as in the first row, for a note"},
+		{"forged", "`Create()` with a foreign `org_id`"},
 	}},
 	{name: "mysql2", script: "apps.js", mysqlOnly: true, calls: []call{
 		{"upsert", "`query()` with `SET ?`"},

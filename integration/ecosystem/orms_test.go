@@ -135,7 +135,7 @@ func TestORMs(t *testing.T) {
 				t.Run(lib.name, func(t *testing.T) {
 					b := newBench(t, server, func(db database) app { return runtimes.start(t, lib, db) })
 					for _, c := range lib.calls {
-						if c.name == mysqlOnlyCall && b.isPostgres() {
+						if !c.runsOn(flavor.Protocol()) {
 							continue
 						}
 						t.Run(c.name, func(t *testing.T) { page.expect(t, lib, c, flavor.Protocol(), b.measure(t, c.name)) })
@@ -194,7 +194,10 @@ func (b *bench) ownRows(t *testing.T, call, tenant string) map[request]outcome {
 	case "update":
 		requests = requests[:1]
 	case "forged":
-		requests = []request{{call: "upsert", id: 9, email: "fresh"}}
+		requests = requests[1:]
+		if tenant != "" {
+			tenant = "them" // That is the org_id which the call sends.
+		}
 	}
 	outcomes := map[request]outcome{}
 	for _, r := range requests {
@@ -207,7 +210,7 @@ func (b *bench) ownRows(t *testing.T, call, tenant string) map[request]outcome {
 	return outcomes
 }
 
-var permissionError = regexp.MustCompile(`(?i)^error .*(42501|1142|permission denied|denied to|command denied|InsufficientPrivilege)`)
+var permissionError = regexp.MustCompile(`^error .*permission denied for table`)
 
 // answerWord names an answer as docs/orms.md does.
 func answerWord(t *testing.T, answer string) string {

@@ -66,9 +66,10 @@ func TestPageShowsWhatIsRun(t *testing.T) {
 	for _, lib := range libraries {
 		var want, got []string
 		for _, c := range lib.calls {
-			want = append(want, c.shown+" on MySQL")
-			if !lib.mysqlOnly && c.name != mysqlOnlyCall {
-				want = append(want, c.shown+" on PostgreSQL")
+			for protocol, server := range serverWords {
+				if c.runsOn(protocol) && (protocol == policy.MySQL || !lib.mysqlOnly) {
+					want = append(want, c.shown+" on "+server)
+				}
 			}
 		}
 		for _, row := range page.rows(lib) {
