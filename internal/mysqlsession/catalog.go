@@ -38,6 +38,8 @@ type facts struct {
 	denied bool
 	// setsTransaction is set once a SET TRANSACTION may be waiting for the next transaction.
 	setsTransaction bool
+	// levelUnknown is the same, until a write in autocommit has used up whatever was waiting.
+	levelUnknown bool
 }
 
 type temporaryTable struct {
@@ -61,7 +63,7 @@ func (s *conn) apply(hints mysqlrewrite.Hints) {
 		f.unseenCode = true
 	}
 	if hints&(mysqlrewrite.ChangesTables|mysqlrewrite.SetsTransaction) != 0 {
-		f.setsTransaction = true
+		f.setsTransaction, f.levelUnknown = true, true
 	}
 	if hints&mysqlrewrite.ChangesSchema != 0 {
 		s.tables.Outdate()

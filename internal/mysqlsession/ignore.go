@@ -1,6 +1,7 @@
 package mysqlsession
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
@@ -159,7 +160,7 @@ func (tx *transaction) probe(out result) (result, error) {
 	crossed, err := tx.dryRun(&out)
 	if crossed && tx.plan.SeesOwnInserts() && tx.undoable() {
 		// The first run's rows may be the cause. Taking them back comes second, since they lose their ids by it.
-		err = tx.disarm()
+		err = cmp.Or(tx.disarm(), tx.forgetCrossing())
 		if err == nil {
 			err = tx.undo()
 		}
@@ -196,7 +197,7 @@ func (tx *transaction) dryRun(out *result) (crossed bool, err error) {
 	case tx.tripped(err) == mysqlrewrite.OutOfReach:
 		return true, nil
 	case unanswerable(err): // The login may not update, for one.
-		tx.leaveUnverified()
+		tx.leaveUnverified("the login may not run the guard that tells whose rows it skipped: that needs UPDATE, and SELECT on the tenant column")
 	case err != nil:
 		return false, err
 	case !tx.undoable() && tx.oneRow() && second.written() > 0: // The row in its way has gone, and the insert stays.

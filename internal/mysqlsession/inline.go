@@ -60,7 +60,7 @@ func (j *job) capture() (result, error) {
 
 // refuse reports the row that a guard has captured, and returns the error that a plain INSERT of it gets.
 func (j *job) refuse() error {
-	verdict, err := j.readVerdict(j.post(mysqlrewrite.VerdictQuery))
+	verdict, err := j.readVerdict(j.post(mysqlrewrite.VerdictQuery), j.askCrossing())
 	if err != nil {
 		return err
 	}
@@ -82,10 +82,10 @@ func (j *job) refuse() error {
 	if key == "" && verdict.crossed {
 		key = j.plan.KeyIn(verdict.Message)
 	}
-	j.reportRefusal(key, verdict.Reason)
+	j.reportRefusal(key, verdict.Reason, verdict.crossing)
 	return answer
 }
 
-func (j *job) reportRefusal(key string, reason rewrite.Reason) {
-	j.client.Report.Refusal(j.origin(), rewrite.Refusal{Table: j.plan.Target.Table(), Key: key, Reason: reason}, policy.Enforce)
+func (j *job) reportRefusal(key string, reason rewrite.Reason, crossing string) {
+	j.client.Report.Refusal(j.origin(), j.plan.Refusal(key, reason, crossing), policy.Enforce)
 }

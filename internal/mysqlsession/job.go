@@ -62,7 +62,7 @@ func (j *job) perform() (failed bool, err error) {
 	if e, ok := serverError(err); ok && !j.final {
 		out, err = j.reconsider(e)
 	}
-	err = j.orDenial(err)
+	err = j.forgetAfter(j.orDenial(err))
 	j.count()
 	if err != nil || out.reply != nil {
 		err = j.orDeadlock(err)
@@ -79,6 +79,8 @@ func (j *job) perform() (failed bool, err error) {
 // attempt returns a statement's failure as its error.
 func (j *job) attempt() (result, error) {
 	switch {
+	case len(j.plan.Searches()) > 0:
+		return j.change()
 	case j.plan.Skips():
 		return j.ignore()
 	case j.plan.Replaces():

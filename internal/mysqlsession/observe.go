@@ -17,10 +17,10 @@ func (j *job) observe() (result, error) {
 	}
 	j.final = true
 	if verdict.crossed {
-		j.wouldRefuse(verdict.Reason)
+		j.wouldRefuse(j.plan.Refusal("", verdict.Reason, verdict.crossing), j.spared(out, err))
 	}
 	if verdict.unread != nil {
-		j.leaveUnverified()
+		j.leaveUnverified("its verdict could not be read")
 	}
 	e, failed := serverError(err)
 	if !failed || !faultsText(e) && !mixesCollations(e) {
@@ -38,7 +38,7 @@ func (j *job) observe() (result, error) {
 	if guarded == nil || guarded.Code != e.Code {
 		return result{}, e
 	}
-	j.leaveUnverified()
+	j.leaveUnverified("the server will not take it with a guard")
 	return j.stream(&mysqlrewrite.Query{Text: j.statement.Text})
 }
 
@@ -46,7 +46,7 @@ func (j *job) observe() (result, error) {
 func (j *job) estimate() error {
 	sent := j.sent()
 	if sent == nil {
-		j.leaveUnverified()
+		j.leaveUnverified("its values or its settings cannot be given to a read")
 		return nil
 	}
 	var found []mysqlrewrite.Match
@@ -55,22 +55,33 @@ func (j *job) estimate() error {
 		found, err = tx.peek(sent).matches()
 	}
 	if unanswerable(err) || hasCode(err, mysqlwire.CodeLockWaitTimeout) {
-		j.leaveUnverified()
+		j.leaveUnverified("the server would not answer the read for its keys")
 		return nil
 	}
-	foreign := outOfReach(found, j.plan.Outcome().Kind == rewrite.Replace)
+	replaces := j.plan.Outcome().Kind == rewrite.Replace
+	foreign := outOfReach(found, replaces)
 	if foreign != nil && err == nil {
-		j.wouldRefuse(foreign.Reason)
+		j.wouldRefuse(j.plan.Refusal(sent.KeyName(foreign.Spot), foreign.Reason, foreign.Crossing), !replaces)
 	}
 	return err
 }
 
 // leaveUnverified has this run of the statement counted as one that the proxy could not judge.
-func (j *job) leaveUnverified() {
-	j.plan.Action = rewrite.Unverified
+func (j *job) leaveUnverified(why string) {
+	j.plan.Unverify(why)
 	j.dropPlan()
 }
 
-func (j *job) wouldRefuse(reason rewrite.Reason) {
-	j.client.Report.Refusal(j.origin(), rewrite.Refusal{Table: j.plan.Target.Table(), Reason: reason}, policy.Observe)
+// spared reports whether a merge that has ended so cannot have changed the row that it met.
+func (j *job) spared(out result, err error) bool {
+	_, failed := serverError(err)
+	if failed {
+		return j.plan.Target.Transactional()
+	}
+	return out.reply != nil && j.plan.Spares(out.reply.OK.Affected)
+}
+
+func (j *job) wouldRefuse(refusal rewrite.Refusal, spared bool) {
+	refusal.Spared = spared
+	j.client.Report.Refusal(j.origin(), refusal, policy.Observe)
 }

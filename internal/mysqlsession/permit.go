@@ -15,7 +15,7 @@ func (j *job) orDenial(err error) error {
 	if !denied {
 		return err
 	}
-	j.reportRefusal("", reason)
+	j.reportRefusal("", reason, "")
 	return &mysqlwire.Error{Code: mysqlwire.CodeTableDenied, State: "42000", Message: rewrite.PermissionDenied(j.plan.Target.Table())}
 }
 

@@ -6,22 +6,27 @@ import (
 
 // sent returns the keys of the statement's rows, or nil if they cannot be read for.
 func (j *job) sent() (sent *mysqlrewrite.Sent) {
+	args, readable := j.arguments()
+	if readable {
+		j.work(j.size(), func(j *job) { sent = j.plan.Sent(args) })
+	}
+	return sent
+}
+
+// arguments returns the statement's values for a read, and reports false if no read can be made of its text.
+func (j *job) arguments() (args mysqlrewrite.Arguments, readable bool) {
 	// A read is sent as a query, so it must be lexed as the statement was when it was prepared.
 	now, err := j.currentSettings()
 	if err != nil || now.Database != j.readUnder.Database || now.SwitchTo(j.readUnder) != "" {
-		return nil
+		return args, false
 	}
-	j.work(j.size(), func(j *job) {
-		var args mysqlrewrite.Arguments
-		if j.args != nil && j.args.Sets() > 0 && j.args.Params == j.statement.Params() {
-			args = mysqlrewrite.Arguments{Sets: j.args.Sets(), Literal: j.args.Literal}
-		}
-		if n, ok := j.channel.(*named); ok && len(n.using) == j.statement.Params() {
-			args.Literal = func(_, param int, _ string) string { return n.using[param] }
-		}
-		sent = j.plan.Sent(args)
-	})
-	return sent
+	if j.args != nil && j.args.Sets() > 0 && j.args.Params == j.statement.Params() {
+		args = mysqlrewrite.Arguments{Sets: j.args.Sets(), Literal: j.args.Literal}
+	}
+	if n, ok := j.channel.(*named); ok && len(n.using) == j.statement.Params() {
+		args.Literal = func(_, param int, _ string) string { return n.using[param] }
+	}
+	return args, true
 }
 
 // size is that of the statement's text, or heavyText for a bulk execute, whose rows are in its arguments.

@@ -34,11 +34,11 @@ func (tx *transaction) replace() (result, error) {
 	}
 	foreign := outOfReach(found, true)
 	if foreign != nil && tx.kind == noUndo && stored(found) > 1 { // Own rows would be gone before the foreign one is met.
-		return tx.refuseAsInsert(foreign.Reason)
+		return tx.refuseAsInsert(foreign)
 	}
 	out, err := tx.replaceRowByRow()
 	if e, ok := serverError(err); ok && denies(e) && foreign != nil { // The guard needs UPDATE, and the refusal does not.
-		return tx.refuseAsInsert(foreign.Reason)
+		return tx.refuseAsInsert(foreign)
 	}
 	return out, err
 }
@@ -211,12 +211,12 @@ func (tx *transaction) proveUntriggered(asked reads) error {
 
 // refuseAsInsert has the server word the refusal of a REPLACE that has been seen to meet a row out of reach.
 // The key that it names is the first that has any row. If every row has gone meanwhile, the statement succeeds.
-func (tx *transaction) refuseAsInsert(reason rewrite.Reason) (result, error) {
+func (tx *transaction) refuseAsInsert(foreign *mysqlrewrite.Match) (result, error) {
 	var q mysqlrewrite.Query
 	tx.work(len(tx.statement.Text), func(j *job) { j.plan.AsInsert(&q) })
 	out, err := tx.runListed(&q, tx.overflow())
 	if e, ok := serverError(err); ok && e.Code == mysqlwire.CodeDuplicateEntry {
-		tx.reportRefusal(tx.plan.KeyIn(e.Message), reason)
+		tx.reportRefusal(tx.plan.KeyIn(e.Message), foreign.Reason, foreign.Crossing)
 	}
 	return out, err
 }

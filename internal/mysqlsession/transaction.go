@@ -55,7 +55,7 @@ func (j *job) atomically(work func(*transaction) (result, error)) (result, error
 			return out, err
 		}
 		j.deadlock = nil
-		err = j.rewindInsertID()
+		err = cmp.Or(j.forgetCrossing(), j.rewindInsertID())
 		if err != nil {
 			return result{}, err
 		}

@@ -94,21 +94,30 @@ func (j *job) fallBack() (result, error) {
 // A verdict is what a guard has noted.
 type verdict struct {
 	mysqlrewrite.Verdict
-	crossed bool  // it met a row out of reach
-	unread  error // the server error that kept the proxy from learning that
+	crossed  bool   // it met a row out of reach
+	crossing string // for Plan.Refusal
+	unread   error  // the server error that kept the proxy from learning that
 }
 
 // verdict is result, and reads the verdict too. It does so even after an error, which a row out of reach may be the cause of.
 func (run *launched) verdict() (result, verdict, error) {
 	_, _ = run.listIfAny() // result returns the same error
 	asked := run.post(mysqlrewrite.VerdictQuery)
+	var crossing *answer
+	if run.plan.Method == mysqlrewrite.Watch {
+		crossing = run.askCrossing()
+	}
 	out, err := run.result()
-	noted, broken := run.readVerdict(asked)
+	noted, broken := run.readVerdict(asked, crossing)
 	return out, noted, cmp.Or(broken, err)
 }
 
-// readVerdict waits for VerdictQuery, and leaves the guard's variables clear whatever has become of that.
-func (j *job) readVerdict(asked *answer) (noted verdict, broken error) {
+// readVerdict waits for VerdictQuery and askCrossing, and leaves the guard's variables clear whatever has become of that.
+func (j *job) readVerdict(asked, crossing *answer) (noted verdict, broken error) {
+	noted.crossing, broken = j.readCrossing(crossing)
+	if broken != nil {
+		return noted, broken
+	}
 	rows, err := asked.rows()
 	if _, failed := serverError(err); failed {
 		noted.Verdict, _ = j.plan.Verdict(nil)

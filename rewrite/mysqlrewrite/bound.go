@@ -52,11 +52,11 @@ func (p *Plan) decideChange() {
 			continue
 		}
 		write, values := p.s.describeChange(ref, target)
-		decided := target.binding.Decide(&write, p.caller)
+		decided := p.decideTable(ref, target, &write, values)
 		b := bound{
 			target: target, qualifier: p.s.qualifierOf(ref), checks: decided.Checks, permits: decided.Permits, assigned: write.Assigned, values: values,
 		}
-		if decided.Action == rewrite.Inlined && !p.s.foreseeable(&b) {
+		if (decided.Action == rewrite.Inlined || decided.Action == rewrite.Observed) && !p.s.foreseeable(&b) {
 			decided = target.binding.Opaque(write.Kind, rewrite.Form, "the new tenant or parent cannot be checked without computing it twice")
 			p.unpermitted = true
 		}

@@ -10,6 +10,8 @@ import (
 // changeParts are the places in an UPDATE or a DELETE.
 type changeParts struct {
 	tables  []mysqllex.TableRef
+	from    mysqllex.Span         // the text that gives them
+	with    bool                  // it starts with WITH
 	outer   bool                  // some join can yield a row of NULLs
 	sets    []mysqllex.Assignment // of an UPDATE
 	setsAt  int                   // where the first of them starts
@@ -22,7 +24,8 @@ const maxJoin = 128
 
 func (s *Statement) readChange(c *mysqllex.Cursor) (ok bool) {
 	p := &s.change
-	defined, _ := readWith(c)
+	defined, with := readWith(c)
+	p.with = with
 	isUpdate := c.Is("update")
 	if !c.Take("update", "delete") {
 		return !mentionsUpsert(c) // WITH ... SELECT
@@ -31,7 +34,7 @@ func (s *Statement) readChange(c *mysqllex.Cursor) (ok bool) {
 		continue
 	}
 	if isUpdate {
-		p.tables, p.outer = c.Tables()
+		p.readTables(c)
 		if !c.Take("set") {
 			return false
 		}
@@ -85,6 +88,12 @@ func (p *changeParts) readDeleted(c *mysqllex.Cursor) bool {
 		}
 		*c, p.deletes = start, nil
 	}
-	p.tables, p.outer = c.Tables()
+	p.readTables(c)
 	return true
+}
+
+func (p *changeParts) readTables(c *mysqllex.Cursor) {
+	start := c.Tok.Start
+	p.tables, p.outer = c.Tables()
+	p.from = mysqllex.Span{Start: start, End: max(start, c.Last)}
 }

@@ -89,6 +89,9 @@ func (w *writer) miss() {
 			w.noteIfArmed()
 			break
 		}
+		if w.guard == guardWatch {
+			w.noteCrossing("+")
+		}
 		w.assign(varVerdict, -1)
 		w.put("COALESCE(", varVerdict, ",")
 		w.verdict()
@@ -125,6 +128,7 @@ func (w *writer) raise(suffix string, notes func()) {
 
 // noteSentRow keeps what Replay and Verdict need.
 func (w *writer) noteSentRow() {
+	w.noteCrossing(",")
 	w.assign(varVerdict, -1)
 	w.verdict()
 	w.put(")")
@@ -138,7 +142,7 @@ func (w *writer) noteSentRow() {
 	w.assign(varEntry, -1)
 	w.put("CASE WHEN FALSE THEN NULL")
 	for i, k := range w.Target.table.Keys {
-		if !wholeKey(k) || slices.ContainsFunc(k.Parts, func(part mysqlcatalog.KeyPart) bool { return !w.Target.named(part.Column).Readable }) {
+		if !w.Target.readsKey(k) {
 			continue
 		}
 		w.put(" WHEN ")

@@ -45,7 +45,8 @@ func (p *Plan) leaveAsSent(cause rewrite.Cause, why string) {
 	switch {
 	case p.Action == rewrite.Unfenced:
 	case p.decided.Kind == rewrite.Ignore && len(p.decided.Permits) == 0 && !p.unpermitted: // it writes nothing foreign
-		p.Action, p.Method, p.Rejection, p.TrustsKeys = rewrite.Unverified, AsSent, nil, false
+		p.Method, p.Rejection, p.TrustsKeys = AsSent, nil, false
+		p.Unverify(why)
 	case p.Rejection != nil, p.Target == nil:
 	case p.NeedsProxy():
 		p.cannot(cause, "%s", why)
@@ -112,7 +113,8 @@ func (p *Plan) NoSubsets() {
 	}
 	switch {
 	case p.Method == Screen:
-		p.Action, p.Method = rewrite.Unverified, AsSent
+		p.Method = AsSent
+		p.Unverify("it takes its values from EXECUTE ... USING")
 	case p.Method == Replace, q.Subset:
 		p.cannot(rewrite.Dynamic, "it takes its values from EXECUTE ... USING")
 	}

@@ -118,6 +118,8 @@ type Plan struct {
 	lists       []selectList           // where a query takes the stamp
 	renames     []edit                 // of the source of a self-join
 	bounds      []bound
+	searches    []Search
+	namesMissed bool             // the searches read a crossing
 	permits     []rewrite.Permit // those that a sent row could fail
 	permitKeys  []*targetColumn  // the columns that they read
 	unpermitted bool             // the statement is opaque only because a permit cannot be put on it
@@ -179,6 +181,7 @@ func (p *Plan) decide() {
 		p.Target = p.tables.target(Reference{s, s.table})
 		p.decideUpsert()
 		p.checkCorrelation()
+		p.checkGrants()
 	case Prepare, Execute, ExecuteImmediate:
 		p.opaqueAnywhere(rewrite.Dynamic, "prepared text runs other text")
 	case Plain, Routine, Deallocate:

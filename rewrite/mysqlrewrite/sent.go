@@ -354,6 +354,7 @@ func (s *Sent) read(key int, selects []string, lock Lock) string {
 	} else if dialect.MariaDB {
 		w.put(",'-','-',@@tx_isolation")
 	}
+	w.readCrossing(key)
 	w.put(") AS BINARY) FROM (", strings.Join(selects, " UNION ALL "), ") ", aliasPrefix, " LEFT JOIN ", mysqlcatalog.Qualified(t.name))
 	if !t.table.View {
 		w.put(" FORCE INDEX (", mysqllex.QuoteName(k.Name), ")")
@@ -398,12 +399,15 @@ type Match struct {
 	Digest, ID string
 	// Isolation is the session's level. Only the other reads give it, on MariaDB.
 	Isolation string
+	// Crossing is for Plan.Refusal.
+	Crossing string
 }
 
 // DecodeMatch decodes the one value in a row of a read.
 func DecodeMatch(value string) Match {
+	value, crossing, _ := strings.Cut(value, " | ")
 	fields := append(strings.Fields(value), "", "", "", "", "", "")
-	m := Match{Digest: fields[3], ID: fields[4], Isolation: fields[5]}
+	m := Match{Digest: fields[3], ID: fields[4], Isolation: fields[5], Crossing: crossing}
 	m.Row, _ = strconv.Atoi(fields[0])
 	m.Key, _ = strconv.Atoi(fields[1])
 	m.Reason, m.OutOfReach = decodeReason(fields[2])

@@ -81,7 +81,8 @@ func (p *Plan) abilities() (can rewrite.Abilities) {
 	if p.write.Kind == rewrite.Merge && p.verifiable() && !slices.ContainsFunc(p.Target.binding.Lineages, p.computesKey) {
 		can |= rewrite.CanVerify
 	}
-	if len(p.renames) == 0 && p.CanCapture() {
+	p.write.Unable = p.unobservable()
+	if p.write.Unable == "" {
 		can |= rewrite.CanObserve
 	}
 	return can
@@ -109,7 +110,7 @@ func (p *Plan) onlyStamp() {
 }
 
 func (p *Plan) planLoad() {
-	p.Action = rewrite.Unverified
+	p.Unverify("the proxy does not read the rows of LOAD DATA")
 	if len(p.decided.Permits) > 0 {
 		p.cannotPermit(rewrite.Bulk, "the rows of LOAD DATA cannot be held to the connection's tenant; use INSERT")
 	} else if p.s.insert.replace && p.checks() {
@@ -137,7 +138,7 @@ func (p *Plan) planIgnore() {
 	case p.decided.Observing:
 		p.planScreen()
 	case !p.placeGuard():
-		p.write.Can = 0
+		p.write.Can, p.write.Unable = 0, "its table has no column that a guard can be assigned to"
 		p.adopt(p.Target.binding.Decide(&p.write, p.caller))
 		p.onlyStamp()
 	case p.Action == rewrite.Verified:
@@ -170,10 +171,13 @@ func (p *Plan) planReplace() {
 
 // planScreen observes an INSERT IGNORE or a REPLACE by a read for its keys, if its text gives them.
 func (p *Plan) planScreen() {
-	if p.screenable() {
+	table := p.Target.table
+	switch {
+	case len(table.Keys) == 0 && table.Definition != "": // It can meet no row.
+	case p.screenable():
 		p.Method = Screen
-	} else {
-		p.Action = rewrite.Unverified
+	default:
+		p.Unverify("its text does not give every key of its rows, or the login may not read those")
 	}
 }
 
