@@ -92,7 +92,7 @@ func (s *Search) ReadsOneTable() bool {
 // ByPrimaryKey reports whether the condition gives each column of the primary key a constant.
 // The statement then locks that one row whoever owns it, and so does the search.
 func (s *Search) ByPrimaryKey(args Arguments) bool {
-	st, keys := s.plan.s, s.Target.table.Keys
+	keys := s.Target.table.Keys
 	if len(keys) == 0 || keys[0].Name != "PRIMARY" || !s.ReadsOneTable() {
 		return false
 	}
@@ -220,6 +220,8 @@ func (s *Statement) paramsBefore(pos int) int {
 
 // withLiterals returns what has been written, with values in place of its placeholders.
 func (w *writer) withLiterals(args Arguments, set int) string {
+	w.q.Subset = true
+	w.numberParams()
 	var text []byte
 	var c mysqllex.Cursor
 	pos, params := 0, w.q.Params
