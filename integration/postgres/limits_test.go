@@ -34,7 +34,7 @@ func TestStatementLimits(t *testing.T) {
 	check(t, err)
 
 	conn = b.connect(b.proxy("strategy = \"verify\"\n[limits]\nstatement_size = \"64KiB\"").Addr)
-	wantCode(t, run(t, conn, "INSERT INTO docs (org_id) VALUES ('us') ON CONFLICT DO NOTHING RETURNING repeat('x', 100000)"), "0A000", "limits.statement_size")
+	wantCode(t, run(t, conn, "INSERT INTO docs (org_id, slug) VALUES ('us', 'a') ON CONFLICT DO NOTHING RETURNING repeat('x', 100000)"), "0A000", "limits.statement_size")
 	if got := valueOn(t, conn, "SELECT count(*) FROM docs"); got != "3" {
 		t.Errorf("docs has %s rows", got)
 	}

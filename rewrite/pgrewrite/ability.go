@@ -140,5 +140,5 @@ func (b *builder) whySkipUnjudged(w *write, g *gate) string {
 	case g.RowSecurity:
 		return "row-level security may hide the row that it skips for, and that cannot be told from a new row here"
 	}
-	return "its key or its tenant comes from a default or an expression that cannot be evaluated twice, or none of its keys can be looked up"
+	return "its key or its tenant comes from a default or an expression that cannot be evaluated twice"
 }

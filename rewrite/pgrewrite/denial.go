@@ -44,7 +44,7 @@ func (b *builder) dryRun(w *write, g gate) *DryRun {
 	dry.plan = &Plan{mark: b.plan.mark}
 	g.plan.Action, g.plan.Permits = rewrite.Verified, nil
 	c := dry.skipCheck(w, &g)
-	if c == nil || !c.findsHidden() || len(b.shape.writes) > 1 || c.spell(true) != nil {
+	if c == nil || len(c.keys) == 0 || !c.findsHidden() || len(b.shape.writes) > 1 || c.spell(true) != nil {
 		return nil
 	}
 	dry.replace(span{w.do, w.where.to}, " DO NOTHING ")

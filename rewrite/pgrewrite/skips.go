@@ -37,6 +37,10 @@ func (b *builder) doNothing(w *write, g *gate) *rewrite.Rejection {
 		g.plan.Action = rewrite.Unverified
 		return why
 	}
+	if len(c.keys) == 0 {
+		// Each key is NULL or minted, so no row can be skipped.
+		return b.admit(w, w.insert, g)
+	}
 	// A recheck would see a collision where a trigger has dropped a new row, or has given it to another tenant.
 	rechecks := b.verifiable() && !g.RevisesRows && len(b.plan.rechecks) < maxRechecks
 	why := c.spell(rechecks)
@@ -63,7 +67,7 @@ func (b *builder) skipCheck(w *write, g *gate) *skipCheck {
 		return nil
 	}
 	c.pickKeys()
-	if len(c.keys) == 0 {
+	if len(c.keys) == 0 && !c.complete {
 		return nil
 	}
 	c.pickColumns()
