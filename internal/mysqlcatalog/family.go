@@ -3,7 +3,7 @@ package mysqlcatalog
 import (
 	"cmp"
 	"errors"
-	"fmt"
+	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
 	"github.com/fenceproxy/fenceproxy/policy"
@@ -12,6 +12,8 @@ import (
 
 // ErrMissing marks a catalog query about a table that is not there.
 var ErrMissing = errors.New("no such table")
+
+var errKeysHidden = errors.New("the login cannot see every foreign key")
 
 // A Family is a table with the ancestors that the policy leads to.
 type Family struct {
@@ -30,7 +32,12 @@ func (t *Table) Trace(ask Querier, session Session, p *policy.Policy, charset st
 	family := &Family{Child: t.Neutral(charset), Facts: map[*rewrite.Table]*Table{}}
 	family.add(family.Child, t)
 	t.Family = family
-	return rewrite.Trace(family.Child, p, relatives{questions{Session: session, ask: ask}, t})
+	err := rewrite.Trace(family.Child, p, relatives{questions{Session: session, ask: ask}, t})
+	if errors.Is(err, errKeysHidden) { // A child that is not traced is opaque.
+		t.Family = nil
+		return nil
+	}
+	return err
 }
 
 func (f *Family) add(neutral *rewrite.Table, facts *Table) {
@@ -89,17 +96,13 @@ func (q questions) lookupInAnyCase(name policy.TableName) (*Table, error) {
 
 func literal(text string) string { return string(mysqllex.AppendString(nil, text)) }
 
-// listForeignKeys serves a login that may not see the definition. The listing has the unique keys too,
-// so one with no row at all is taken to be hidden from the login.
+// listForeignKeys serves a login that may not see the definition.
 func (q questions) listForeignKeys(name policy.TableName) (keys []rewrite.ForeignKey, err error) {
 	rows, err := q.listTwice("SELECT CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME" +
 		" FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = " + literal(name.Schema) + " AND TABLE_NAME = " + literal(name.Name) +
 		" ORDER BY CONSTRAINT_NAME, ORDINAL_POSITION")
 	if err != nil {
 		return nil, err
-	}
-	if len(rows) == 0 {
-		return nil, fmt.Errorf("%w: the login sees no key of %s; parent and parent_key can name its parent", ErrDenied, name.Name)
 	}
 	constraint := ""
 	for _, row := range rows {
@@ -116,7 +119,27 @@ func (q questions) listForeignKeys(name policy.TableName) (keys []rewrite.Foreig
 		key := &keys[len(keys)-1]
 		key.Columns, key.Key = append(key.Columns, row[1]), append(key.Key, row[4])
 	}
-	return keys, nil
+	return keys, q.checkAllListed(name, len(keys))
+}
+
+// checkAllListed keeps a hidden foreign key from passing for none. MariaDB lists a key's columns only for a login that
+// may write the parent too, but names the constraint anyway. A table with no constraint in sight may have any.
+func (q questions) checkAllListed(name policy.TableName, listed int) error {
+	rows, err := q.listTwice("SELECT CONSTRAINT_TYPE FROM information_schema.TABLE_CONSTRAINTS WHERE TABLE_SCHEMA = " +
+		literal(name.Schema) + " AND TABLE_NAME = " + literal(name.Name))
+	if err != nil {
+		return err
+	}
+	declared := 0
+	for _, row := range rows {
+		if slices.Contains(row, "FOREIGN KEY") {
+			declared++
+		}
+	}
+	if len(rows) == 0 || declared != listed {
+		return errKeysHidden
+	}
+	return nil
 }
 
 // decodeConstraint reads a CONSTRAINT of a definition, if that is a foreign key.

@@ -64,6 +64,12 @@ func (j *job) refuse() error {
 	if err != nil {
 		return err
 	}
+	if verdict.crossed {
+		err = j.rejectNewParent()
+		if err != nil {
+			return err
+		}
+	}
 	answer := &mysqlwire.Error{Code: mysqlwire.CodeDuplicateEntry, State: "23000", Message: verdict.Message}
 	if e, ok := serverError(verdict.unread); ok && transient(e) {
 		answer = e

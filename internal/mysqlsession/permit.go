@@ -1,6 +1,7 @@
 package mysqlsession
 
 import (
+	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
@@ -15,8 +16,10 @@ func (j *job) orDenial(err error) error {
 	if !denied {
 		return err
 	}
-	j.reportRefusal("", reason, "")
-	return &mysqlwire.Error{Code: mysqlwire.CodeTableDenied, State: "42000", Message: rewrite.PermissionDenied(j.plan.Target.Table())}
+	refusal := j.plan.Refusal("", reason, "")
+	refusal.Table = j.plan.DeniedTable()
+	j.client.Report.Refusal(j.origin(), refusal, policy.Enforce)
+	return &mysqlwire.Error{Code: mysqlwire.CodeTableDenied, State: "42000", Message: rewrite.PermissionDenied(refusal.Table)}
 }
 
 // withoutLookups treats a statement as opaque if the server would not let it read its parents. Such a run has written nothing.
@@ -44,4 +47,21 @@ func (j *job) settleVariable() error {
 		return err
 	}
 	return j.planWith(lookup{}, true)
+}
+
+// rejectNewParent returns an error if a refusal may be due only to a parent that the same statement has inserted.
+func (j *job) rejectNewParent() error {
+	sql := j.plan.NewParentQuery()
+	if sql == "" {
+		return nil
+	}
+	row, err := j.row(sql)
+	if err != nil || row[0] != "1" {
+		return err
+	}
+	j.dropPlan()
+	j.plan.Action = rewrite.Rejected
+	why := "it may move a row under a parent that it inserts itself; insert the parent first"
+	j.plan.Rejection = &rewrite.Rejection{Cause: rewrite.Form, Table: j.plan.Target.Table(), Why: why}
+	return j.rejection()
 }

@@ -45,6 +45,8 @@ func (w *writer) stillWithinReach() {
 // verdict writes 0 for a row within reach, and otherwise one more than the rewrite.Reason.
 func (w *writer) verdict() {
 	reason := func(r rewrite.Reason) { w.putInt(int(r) + 1) }
+	// A guard asks only once a check has failed. Another lookup of the parents could have another answer.
+	failed := w.guard != guardNone && len(w.Target.binding.Lineages) > 0
 	if w.late {
 		reason(rewrite.Foreign)
 		return
@@ -52,10 +54,15 @@ func (w *writer) verdict() {
 	w.put("CASE")
 	for i := range w.decided.Checks {
 		check := &w.decided.Checks[i]
+		if failed && i == len(w.decided.Checks)-1 && check.Kind != rewrite.SameTenant {
+			w.put(" WHEN TRUE THEN ")
+			reason(check.Kind.Reason())
+			break
+		}
 		w.put(" WHEN (")
 		w.check(check)
 		w.put(")=0 THEN ")
-		if check.Kind != rewrite.SameTenant && check.Kind != rewrite.SameParent {
+		if check.Kind != rewrite.SameTenant {
 			reason(check.Kind.Reason())
 			continue
 		}

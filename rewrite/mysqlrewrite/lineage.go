@@ -20,9 +20,6 @@ type rowValues func(*targetColumn)
 // maxKeys bounds the keys of one child that lead to a tenant, since a guard compares each with each.
 const maxKeys = 8
 
-// noLimit makes the server compute a derived table once, instead of merging it into the query around it.
-const noLimit = " LIMIT 18446744073709551615"
-
 // bindLineages lists the columns that say whose a row is.
 func (t *Target) bindLineages() {
 	for _, id := range t.binding.OwnerColumns() {
@@ -253,7 +250,8 @@ func (a ancestry) source(parent *rewrite.Parent, alias string) string {
 	for _, id := range slices.Compact(needed) {
 		columns = append(columns, columnOf(table, id))
 	}
-	return "(SELECT " + strings.Join(columns, ",") + " FROM " + name + " " + alias + noLimit + ") " + alias
+	// A LIMIT would force the copy too, but MySQL 8.4 can then find a key IN it that is not.
+	return "(SELECT DISTINCT " + strings.Join(columns, ",") + " FROM " + name + " " + alias + ") " + alias
 }
 
 // writes reports whether the statement may write to a table.
@@ -350,8 +348,8 @@ func (w *writer) lateGuard() {
 // BlocksLookups reports whether a server error says that the statement may not read the tables of its parents.
 // If so, the plan becomes that of an opaque statement.
 func (p *Plan) BlocksLookups(code uint16, message string) bool {
-	const notLocked, usedByTrigger = 1100, 1442
-	if p.Method == AsSent || code != notLocked && code != usedByTrigger {
+	const readsTarget, notLocked, usedByTrigger = 1093, 1100, 1442
+	if p.Method == AsSent || code != readsTarget && code != notLocked && code != usedByTrigger {
 		return false
 	}
 	for _, target := range p.Targets() {
@@ -361,6 +359,11 @@ func (p *Plan) BlocksLookups(code uint16, message string) bool {
 		if code == notLocked && strings.Contains(message, "'"+aliasPrefix) {
 			p.Target = target
 			p.cannot(rewrite.Form, "the parents of %s cannot be read under LOCK TABLES", target.Table())
+			return true
+		}
+		if code == readsTarget && p.Method == Bound && len(p.s.change.tables) > 1 { // MySQL 5.7 says so of a prepared one.
+			p.Target = target
+			p.cannot(rewrite.Form, "the server will not read the parents of %s in a join that changes them", target.Table())
 			return true
 		}
 		for _, facts := range target.table.Family.Facts {
@@ -373,4 +376,39 @@ func (p *Plan) BlocksLookups(code uint16, message string) bool {
 		}
 	}
 	return false
+}
+
+// NewParentQuery asks whether the row that a guard has captured names a parent in its own table that is not there.
+// The batch may have inserted that parent after the guard took its copy of the table. It is empty if that cannot be.
+func (p *Plan) NewParentQuery() string {
+	if p.s.insert.rows == 1 || p.decided.Kind != rewrite.Merge {
+		return ""
+	}
+	w := p.writeTo(new(Query))
+	w.reads, w.peeks = true, true
+	captured := p.replayed()
+	row := func(c *targetColumn) {
+		at := slices.Index(captured, c)
+		if at < 0 {
+			w.put("NULL")
+		} else {
+			w.asStored(c, func() { w.variable(varSent, at) })
+		}
+	}
+	for _, lineage := range p.Target.binding.Lineages {
+		a := w.ancestry(p.Target, lineage)
+		for _, parent := range lineage.Parents {
+			if !p.writes(parent.Parent) {
+				continue
+			}
+			w.put(" OR ")
+			a.complete(row, &parent)
+			w.put(" AND NOT ")
+			a.lookUp(row, &parent, func(string, *targetColumn) { w.put("TRUE") })
+		}
+	}
+	if len(w.q.Text) == 0 {
+		return ""
+	}
+	return "SELECT CAST((FALSE" + string(w.q.Text) + ") AS BINARY) LIMIT 1"
 }

@@ -49,7 +49,8 @@ func (s *Statement) foreseeable(b *bound) bool {
 	}
 	return !slices.ContainsFunc(keys, func(c *targetColumn) bool {
 		value := b.valueOf(c)
-		return value != nil && (!s.steady(value, c) || s.readsAssigned(value))
+		first := slices.IndexFunc(b.assigned, func(a rewrite.Assignment) bool { return a.Column == c.id })
+		return value != nil && (b.values[first] != value || !s.steady(value, c) || s.readsAssigned(value))
 	})
 }
 

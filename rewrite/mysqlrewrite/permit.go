@@ -37,6 +37,16 @@ func (p *Plan) Denied(code uint16, message string) (reason rewrite.Reason, denie
 	return rewrite.Reason(rest[0] - '0'), true
 }
 
+// DeniedTable is the stored name of the first table that a permit is on.
+func (p *Plan) DeniedTable() string {
+	for i := range p.bounds {
+		if len(p.bounds[i].permits) > 0 {
+			return p.bounds[i].target.Table()
+		}
+	}
+	return p.Target.Table()
+}
+
 // permitColumns lists the columns that a permit reads.
 func (t *Target) permitColumns(permit rewrite.Permit) (columns []*targetColumn) {
 	if permit.Lineage == nil {
@@ -269,6 +279,9 @@ func (s *Statement) holdsOutside(at mysqllex.Span, keywords ...string) bool {
 	}
 	return !c.Over()
 }
+
+// noLimit makes the server compute a derived table once, instead of merging it into the query around it.
+const noLimit = " LIMIT 18446744073709551615"
 
 // closePermittedQuery gives the app's query a limit, so that it runs once and keeps its order, and tests each of its rows.
 func (w *writer) closePermittedQuery() {
