@@ -30,13 +30,7 @@ type call struct {
 
 // runsOn reports whether the call is tested with a protocol.
 func (c call) runsOn(protocol policy.Protocol) bool {
-	switch c.name {
-	case "replace":
-		return protocol == policy.MySQL
-	case "child", "forged":
-		return protocol == policy.Postgres
-	}
-	return true
+	return c.name != "replace" || protocol == policy.MySQL
 }
 
 var libraries = []library{
