@@ -32,6 +32,8 @@ func TestStatementLimits(t *testing.T) {
 	check(t, conn.Deallocate(ctx, "s0"))
 	_, err := conn.Prepare(ctx, "s3", upsert, nil)
 	check(t, err)
+	_, err = conn.Prepare(ctx, "plain", "INSERT INTO docs (org_id, slug) VALUES ('us', $1)", nil)
+	check(t, err)
 
 	conn = b.connect(b.proxy("strategy = \"verify\"\n[limits]\nstatement_size = \"64KiB\"").Addr)
 	wantCode(t, run(t, conn, "INSERT INTO docs (org_id, slug) VALUES ('us', 'a') ON CONFLICT DO NOTHING RETURNING repeat('x', 100000)"), "0A000", "limits.statement_size")

@@ -58,7 +58,7 @@ func (c *conn) parse(h pgwire.Header) error {
 		effect, subject := pgrewrite.EffectOf(st)
 		change := c.changeOf(st, effect)
 		switch {
-		case c.planner.MayWrite(st) || subject != "" || len(name) > 0 && worthKeeping(st):
+		case c.planner.MayWrite(st) || subject != "" || len(name) > 0 && c.worthKeeping(st):
 			return c.parseWrite(&m, st, &statement{effect: effect, subject: subject, change: change, mode: c.mode})
 		case effect != pgrewrite.Plain && effect != pgrewrite.Sets:
 			s = &effectsOnly[effect][change]

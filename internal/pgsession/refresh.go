@@ -14,7 +14,12 @@ import (
 // This file keeps the server's copy of a prepared statement fenced as the policy and the facts now ask.
 
 // worthKeeping reports whether this policy, or one that a reload brings, could fence the statement.
-func worthKeeping(st *pglex.Statement) bool {
+// A plain INSERT, which only strict would fence, must never be what takes a connection to its limits.
+func (c *conn) worthKeeping(st *pglex.Statement) bool {
+	plainInsert := st.Signs&(pglex.Update|pglex.Delete) == 0 && !st.Signs.Upsert()
+	if plainInsert && !c.planner.MayWrite(st) && c.statements.halfFull(st.End-st.Start, &c.policy.Limits) {
+		return false
+	}
 	return pgrewrite.MayWriteUnderAnyPolicy(st) && !st.Is(0, "select")
 }
 

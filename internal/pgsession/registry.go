@@ -109,6 +109,11 @@ func (r *registry) apply(effect pgrewrite.Effect, name string, prepared *stateme
 	return changes
 }
 
+// halfFull reports whether another statement of that size would pass half of a limit.
+func (r *registry) halfFull(size int, limits *policy.Limits) bool {
+	return len(r.byName) >= limits.PreparedStatements/2 || r.bytes+size > limits.StatementSize/2
+}
+
 // full says why there is no room to remember another statement of that size, or is nil.
 func (r *registry) full(size int, limits *policy.Limits) *rewrite.Rejection {
 	switch {

@@ -313,7 +313,7 @@ func (s *script) add(st *pglex.Statement, plan *pgrewrite.Plan, effect pgrewrite
 // prepare returns the plan for a PREPARE, and what to remember of it.
 func (s *script) prepare(st *pglex.Statement, plan *pgrewrite.Plan) (*pgrewrite.Plan, *statement) {
 	c := s.c
-	if !worthKeeping(st) {
+	if !c.worthKeeping(st) {
 		return plan, nil
 	}
 	why := c.noRoomToRemember(st.End - st.Start)
