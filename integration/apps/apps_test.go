@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -109,7 +110,7 @@ func (a app) rollOut(t *testing.T, binary, root string, server *testbed.Server) 
 	// Fencing updates is a second rollout.
 	r.edit(t, enforce, observe+"\nupdates = \"fence\"")
 	observed := useThroughProxy("observe with fenced updates")
-	checkReport(t, r, a.upsertsFencedTables)
+	checkReport(t, r, true)
 	r.edit(t, observe, enforce)
 	enforced := useThroughProxy("enforce with fenced updates")
 	if a.then != nil {
@@ -136,7 +137,7 @@ const (
 	enforce = `mode = "enforce"`
 )
 
-// changeAuthor has an edit that updates = "fence" drops, with no error from WordPress. Observe must not call that safe.
+// changeAuthor has an edit that updates = "fence" drops, with no error from WordPress. Both modes must report it.
 func changeAuthor(t *testing.T, r *rollout, direct, observed, enforced site) {
 	const handedOver = `post: ["bob","Handed over"]` + "\n"
 	const dropped = `post: ["ann","ON DUPLICATE KEY UPDATE"]` + "\n"
@@ -152,10 +153,14 @@ func changeAuthor(t *testing.T, r *rollout, direct, observed, enforced site) {
 	r.edit(t, enforce, observe)
 	save(observed, handedOver)
 	report := r.report(t)
-	if report.Verdict == "safe" || len(report.findings()) == 0 {
+	if report.Verdict != "unsafe" || !slices.Contains(report.findings(), "wp_posts refused") {
 		t.Errorf("observe missed the edit: the verdict is %s, for %q", report.Verdict, report.findings())
 	}
 
 	r.edit(t, observe, enforce)
 	save(enforced, dropped)
+	report = r.report(t)
+	if !slices.Contains(report.findings(), "wp_posts refused") {
+		t.Errorf("enforce dropped the edit in silence: %q", report.findings())
+	}
 }
