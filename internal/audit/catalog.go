@@ -34,7 +34,7 @@ type table struct {
 	keys    []key
 	// foreignKeys are those that the schema declares.
 	foreignKeys []foreignKey
-	// blindWriters is known on PostgreSQL only.
+	// blindWriters is not known on SQLite, which has no grants.
 	blindWriters []blindWriter
 
 	root             policy.TableName // of a partition

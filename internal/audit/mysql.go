@@ -64,6 +64,7 @@ func (c *Catalog) readMySQL(r *reader) error {
 			c.routines = append(c.routines, routine{kind: strings.ToLower(row[0]), name: row[1] + "." + row[2], body: row[3]})
 		}
 	}
+	c.readMySQLGrants(r)
 	if r.err != nil {
 		return r.err
 	}
