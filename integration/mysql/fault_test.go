@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"net"
-	"strings"
 	"sync"
 	"testing"
 	"testing/iotest"
@@ -139,8 +138,15 @@ func TestKillReachesItsTargetThroughAnotherProxy(t *testing.T) {
 				t.Errorf("the victim got %v", err)
 			}
 		})
-		for info := ""; !strings.HasSuffix(info, "FOR UPDATE"); time.Sleep(5 * time.Millisecond) {
-			must(t, b.direct.QueryRow("SELECT COALESCE(INFO, '') FROM information_schema.PROCESSLIST WHERE ID = "+id).Scan(&info))
+		// The server refreshes INNODB_TRX only once nobody has read it for 0.1 s.
+		deadline := time.Now().Add(testbed.Patience)
+		for waiting := 0; waiting == 0; {
+			if time.Now().After(deadline) {
+				t.Fatal("the victim never waited for the row")
+			}
+			time.Sleep(200 * time.Millisecond)
+			const query = "SELECT COUNT(*) FROM information_schema.INNODB_TRX WHERE trx_state = 'LOCK WAIT' AND trx_mysql_thread_id = "
+			must(t, b.direct.QueryRow(query+id).Scan(&waiting))
 		}
 		b.expect(killer, 0, "KILL QUERY "+id)
 		running.Wait()
