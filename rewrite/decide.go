@@ -123,6 +123,9 @@ func (b *Binding) obstructed(kind Kind, caller tenant.Caller) Plan {
 func (b *Binding) decideUpsert(w *Write, who tenant.Tenant) Plan {
 	plan := b.fenced(w.Kind, who)
 	plan.Stamp = b.stamp(w, who)
+	if plan.Stamp == Supposed {
+		plan.Unstamped = b.Table.Columns[b.Tenants[0]].Name
+	}
 	plan.Voided, plan.Kept = b.voided(w, who)
 	plan.Permits = b.insertPermits(who)
 

@@ -40,6 +40,8 @@ type Outcome struct {
 	Why string
 	// Kept names the insert-only columns that the write would have changed.
 	Kept []string
+	// Unstamped names the tenant column that an observed upsert omits, and that enforce would have filled in.
+	Unstamped string
 	// Observing is set if the table's rule changes nothing and only reports.
 	Observing bool
 }

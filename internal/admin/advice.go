@@ -32,6 +32,8 @@ func (a advisor) advise(f report.Finding) (advice, lines string) {
 		return "Reword the statement, or let it run with no fence:", a.forTable(`opaque = "pass"`)
 	case report.Kept:
 		return a.kept(strings.Split(f.Detail, ","))
+	case report.Stamped:
+		return "The upsert omits this column. Enforce gives it the connection's tenant in place of its default; accept that if it is meant.", ""
 	case report.FenceLost:
 		return "If its tenant column was renamed, give the new name:", a.forTable(`tenant_column = "<the new name>"`)
 	case report.Unjudged:

@@ -156,6 +156,8 @@ func (r *Report) Verdict(accepted []report.FindingKind) (Verdict, string) {
 		return Unsure, "a table that was fenced no longer is"
 	case pending[report.Kept]:
 		return Unsure, "enforce would have kept columns that upserts assigned"
+	case pending[report.Stamped]:
+		return Unsure, "enforce would have given the connection's tenant to rows that name none"
 	case pending[report.Unjudged]:
 		return Unsure, "some writes could not be judged"
 	case judged == 0:

@@ -64,12 +64,13 @@ const (
 	Rejected  FindingKind = "rejected"
 	FenceLost FindingKind = "fence-lost"
 	Kept      FindingKind = "kept"
+	Stamped   FindingKind = "stamped"
 	Unjudged  FindingKind = "unjudged"
 	Unfenced  FindingKind = "unfenced"
 )
 
 // FindingKinds lists the kinds, the gravest first.
-var FindingKinds = []FindingKind{Refused, Rejected, FenceLost, Kept, Unjudged, Unfenced}
+var FindingKinds = []FindingKind{Refused, Rejected, FenceLost, Kept, Stamped, Unjudged, Unfenced}
 
 // A note counts one finding, and keeps a few of its statements.
 type note struct {

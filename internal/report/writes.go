@@ -30,6 +30,9 @@ func (r *Reporter) Outcome(from Source, outcome rewrite.Outcome) {
 	if len(outcome.Kept) > 0 {
 		r.kept(from, outcome)
 	}
+	if outcome.Unstamped != "" {
+		r.recurring(from, outcome.Table, Finding{Kind: Stamped, Observed: true, Detail: outcome.Unstamped}, "tenant would be stamped", "column")
+	}
 }
 
 func (r *Reporter) kept(from Source, outcome rewrite.Outcome) {
