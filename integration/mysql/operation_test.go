@@ -223,6 +223,7 @@ func TestLimits(t *testing.T) {
 	b.prepare(conn, merge)(0)
 	b.expect(conn, mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED, upsertWithParams, "red", "ours", "x")
 	b.expect(conn, 0, "SELECT ?", 1)
+	b.expect(conn, 0, "INSERT INTO items (org, sku) VALUES ('red', ?)", "plain")
 	b.counted(2, "rejections", "cause=limit")
 
 	proxy := startProxy(t, b.server.Listener()+fence+"[limits]\nstartup_packet = '1KiB'")

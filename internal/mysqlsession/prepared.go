@@ -44,7 +44,12 @@ type variant struct {
 // remember returns nil if the proxy may forget the text.
 func (s *conn) remember(sql []byte, own bool) (*remembered, error) {
 	hints := s.prescan(sql, true)
-	wakers := mysqlrewrite.Writes{Updates: hints&mysqlrewrite.MayUpsert != 0, Inserts: s.mayInsert(sql)}
+	wakers := mysqlrewrite.Writes{Updates: hints&mysqlrewrite.MayUpsert != 0}
+	// A plain INSERT, which only a reload to strict would fence, must never be what takes a connection to its limit.
+	hasRoom := len(s.prepared)+len(s.named) < s.policy.Limits.PreparedStatements/2
+	if hasRoom || wakers.Updates || s.writes.Inserts {
+		wakers.Inserts = s.mayInsert(sql)
+	}
 	if wakers.Inserts {
 		hints |= mysqlrewrite.MayUpsert
 	}
