@@ -16,6 +16,9 @@ func wantMetric(t *testing.T, proxy *testbed.Proxy, want float64, name string, l
 	}
 }
 
+// unjudgedSkip cannot be judged, since its WITH query may change the table before the lookup sees it.
+const unjudgedSkip = "WITH gone AS (DELETE FROM docs WHERE false) INSERT INTO docs (id, org_id) VALUES (2, 'us') ON CONFLICT (id) DO NOTHING"
+
 func TestRefusalsAreCountedAndLoggedWithNoValues(t *testing.T) {
 	b := onOne(t)
 	b.exec("INSERT INTO docs VALUES (4, 'us', 'archived', '', 1)")
@@ -27,7 +30,7 @@ func TestRefusalsAreCountedAndLoggedWithNoValues(t *testing.T) {
 		wantCode(t, run(t, conn, "INSERT INTO docs (id) VALUES (1) ON CONFLICT DO NOTHING"), "23505")
 		wantCode(t, conn.ExecParams(patience(t), upsert, params("us", "archived", "confidential"), nil, nil, nil).Read().Err, "23505")
 		check(t, run(t, conn, "INSERT INTO tags VALUES ('go') ON CONFLICT DO NOTHING"))
-		check(t, run(t, conn, "INSERT INTO docs (org_id) VALUES ('us') ON CONFLICT (id) DO NOTHING"))
+		check(t, run(t, conn, unjudgedSkip))
 		check(t, run(t, conn, "CREATE OR REPLACE PROCEDURE p() LANGUAGE sql AS $$"+steal+"$$"))
 		wantCode(t, run(t, conn, "DO $$ BEGIN EXECUTE $q$"+steal+"$q$; END $$"), "0A000")
 
@@ -62,7 +65,7 @@ func TestObserveReportsWhatEnforceWouldDo(t *testing.T) {
 		steal,
 		"BEGIN; " + steal + "; " + mend + "; COMMIT",
 		"INSERT INTO docs (id) VALUES (1) ON CONFLICT DO NOTHING",
-		"INSERT INTO docs (org_id) VALUES ('us') ON CONFLICT (id) DO NOTHING",
+		unjudgedSkip,
 		"DO $$ BEGIN EXECUTE $q$" + steal + "$q$; END $$",
 	} {
 		check(t, run(t, conn, sql))

@@ -30,7 +30,7 @@ var truthPolicies = []string{
 
 // Truth checks, for generated statements under several policies, that observe changes nothing, and that it
 // reports a difference exactly when enforce does not behave as a direct connection, or says that it could not judge.
-// The statements are portable, and each names its tenant, since observe does not report a stamp.
+// The statements are portable, and each names its tenant, so none takes a stamp.
 func Truth(t *testing.T, dialect Dialect) {
 	dialect.Reset(t, []string{dialect.Translate(truthTable)})
 	ways := dialect.Ways()

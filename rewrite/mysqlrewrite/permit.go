@@ -148,7 +148,8 @@ func (p *Plan) needsPermit(r *row) bool {
 		own := p.tenant.Value
 		spellsOwn := text == "'"+own+"'" && !strings.ContainsAny(own, `'\`) && isASCII(own) || text == own && isShortInteger(own)
 		onlyTenant := len(p.Target.binding.Lineages) == 0
-		return value.Kind != mysqllex.ExprNull && !(own != "" && spellsOwn && onlyTenant)
+		plainlyOwn := own != "" && spellsOwn && onlyTenant
+		return value.Kind != mysqllex.ExprNull && !plainlyOwn
 	})
 }
 
