@@ -191,7 +191,11 @@ func TestGrantsDoNotBlindTheFence(t *testing.T) {
 		b.expect(viewer, mysql.ER_TABLEACCESS_DENIED_ERROR, steal)
 
 		writer := as("writer", "INSERT, UPDATE ON items")
-		b.expect(writer, mysql.ER_COLUMNACCESS_DENIED_ERROR, fmt.Sprintf(byID, "items"))
+		if b.isMariaDB() {
+			b.expect(writer, mysql.ER_COLUMNACCESS_DENIED_ERROR, fmt.Sprintf(byID, "items"))
+		} else {
+			b.expect(writer, unsupported, fmt.Sprintf(byID, "items")) // The rejection names the missing grant.
+		}
 		b.expect(writer, 0, "INSERT IGNORE items (id, org) VALUES (2, 'red')")
 		b.untouched()
 	})

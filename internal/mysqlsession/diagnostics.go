@@ -122,10 +122,9 @@ func (s *conn) listConditions(head []byte, inquiry mysqlrewrite.Inquiry, offset,
 	if s.saved.noise != (mysqlrewrite.Noise{}) {
 		rows = without(reply.Rows(), s.saved.noise)
 	}
-	reply.OK.Warnings = s.relay.Told().Warnings
 	rows = slices.DeleteFunc(rows, func(row []string) bool { return inquiry == mysqlrewrite.ShowErrors && row[0] != "Error" })
 	rows = rows[min(offset, len(rows)):]
 	reply.SetRows(rows[:min(limit, len(rows))])
-	s.relay.Deliver(reply)
+	s.relay.DeliverConditions(reply)
 	return nil
 }

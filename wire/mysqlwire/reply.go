@@ -152,6 +152,14 @@ func (r *Relay) Deliver(reply *Reply) {
 	}
 }
 
+// DeliverConditions is Deliver for the reply to SHOW WARNINGS. That counts no warnings of its own,
+// and leaves @@warning_count as the statement before it set it.
+func (r *Relay) DeliverConditions(reply *Reply) {
+	warnings := r.told.Warnings
+	r.Deliver(reply)
+	r.told.Warnings = warnings
+}
+
 // HasRows reports whether the reply holds a result set, even an empty one.
 func (reply *Reply) HasRows() bool { return reply.columns > 0 }
 
