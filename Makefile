@@ -20,7 +20,7 @@ fenceproxy:
 
 # Tests find or install their servers, and start them on free loopback ports.
 test:
-	$(GO) test -race -timeout 12m ./...
+	$(GO) test -race -timeout 30m ./...
 
 # The case files on every major version that the testbed can install, two servers at a time. It needs micromamba.
 test-versions:

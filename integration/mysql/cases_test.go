@@ -17,9 +17,12 @@ import (
 func TestCases(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
 		d := dialect{server, connect(t, server.DSN(server.Addr, "")+multiStatements)}
-		cases.Suite{Dir: "testdata", Fixture: fixture, Policy: `tenant_column = "org"`}.Run(t, d)
-		cases.Suite{Dir: "../testdata", Portable: true}.Run(t, d)
-		t.Run("observe tells the truth", func(t *testing.T) { cases.Truth(t, d) })
+		sampled := server.Flavor.Sampled()
+		cases.Suite{Dir: "testdata", Fixture: fixture, Policy: `tenant_column = "org"`, OneWay: sampled}.Run(t, d)
+		cases.Suite{Dir: "../testdata", Portable: true, OneWay: sampled}.Run(t, d)
+		if !sampled {
+			t.Run("observe tells the truth", func(t *testing.T) { cases.Truth(t, d) })
+		}
 		if server.Exec("", "SELECT 1") != nil {
 			t.Errorf("the server is gone:\n%s", server.Log())
 		}

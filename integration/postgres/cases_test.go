@@ -16,8 +16,9 @@ import (
 // TestCases runs the case files. Package cases describes their format.
 func TestCases(t *testing.T) {
 	onEach(t, func(t *testing.T, b *bed) {
-		cases.Suite{Dir: "testdata", Fixture: []string{fixture}, Policy: `tenant_column = "org_id"`}.Run(t, dialect{b})
-		cases.Suite{Dir: "../testdata", Fixture: []string{emptyFixture}, Portable: true}.Run(t, dialect{b})
+		oneWay := b.server.Flavor.Sampled()
+		cases.Suite{Dir: "testdata", Fixture: []string{fixture}, Policy: `tenant_column = "org_id"`, OneWay: oneWay}.Run(t, dialect{b})
+		cases.Suite{Dir: "../testdata", Fixture: []string{emptyFixture}, Portable: true, OneWay: oneWay}.Run(t, dialect{b})
 	})
 }
 

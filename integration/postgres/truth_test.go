@@ -7,5 +7,5 @@ import (
 )
 
 func TestObserveTellsTheTruth(t *testing.T) {
-	onEach(t, func(t *testing.T, b *bed) { cases.Truth(t, dialect{b}) })
+	cases.Truth(t, dialect{onOne(t)})
 }

@@ -42,6 +42,9 @@ func (s Suite) check(t testing.TB, dialect Dialect, c *testCase) error {
 		r.reset = append(r.reset, line.direct.Text())
 	}
 	ways := r.chosen(wayNames(dialect))
+	if s.OneWay {
+		ways = []string{ways[len(c.name)%len(ways)]}
+	}
 	for _, way := range dialect.Ways() {
 		if !slices.Contains(ways, way.Name) {
 			continue

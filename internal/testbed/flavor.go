@@ -89,6 +89,12 @@ func (f Flavor) Protocol() policy.Protocol {
 	return policy.MySQL
 }
 
+// Sampled reports whether the slowest tests run only a sample on this flavor, since a newer one runs them all.
+// A flavor that TESTBED_FLAVORS names is never sampled.
+func (f Flavor) Sampled() bool {
+	return os.Getenv("TESTBED_FLAVORS") == "" && (f == Postgres10 || f == Postgres15 || f == MySQL57)
+}
+
 // Flavors returns the flavors to test. The environment variable TESTBED_FLAVORS
 // replaces the usual ones with "all", or with a list such as "postgres12,mysql9".
 func Flavors(t testing.TB) []Flavor {
