@@ -36,6 +36,9 @@ func (p *Plan) checkGrants() {
 	if p.Rejection != nil || !p.checks() || p.s.Kind != Upsert || p.decided.Miss == rewrite.PassOver {
 		return
 	}
+	if !slices.ContainsFunc(t.columns, func(c *targetColumn) bool { return !c.Readable }) {
+		return
+	}
 	columns := t.checkedColumns(p.decided.Checks)
 	for _, c := range p.merged {
 		if c != nil && t.binding.Keeps(c.id) {
