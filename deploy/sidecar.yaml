@@ -33,6 +33,7 @@ kind: Deployment
 metadata:
   name: app
 spec:
+  replicas: 2
   selector:
     matchLabels: {app: app}
   template:
@@ -42,6 +43,14 @@ spec:
       # It must cover the app's own shutdown, and then limits.drain_delay and limits.drain_timeout.
       terminationGracePeriodSeconds: 60
       automountServiceAccountToken: false
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app: app}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -94,3 +103,12 @@ spec:
           configMap: {name: fenceproxy}
         - name: run
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: app
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app: app}
