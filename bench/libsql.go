@@ -11,9 +11,9 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -97,60 +97,76 @@ func runOnLibSQL(opts *options, loads []libsqlLoad) error {
 	if err != nil {
 		return err
 	}
-	targets, err := startLibSQLTargets(opts, server, sandbox)
+	s := &stack{options: opts, protocol: policy.LibSQL, sandbox: sandbox, serverPID: server.Process.Pid, upstream: server.Addr}
+	closeRelay, err := s.delayServer(timeLibSQLPing)
 	if err != nil {
 		return err
 	}
-	s := &stack{options: opts}
+	defer closeRelay()
+	peer, err := s.startReverseProxy()
+	if err != nil {
+		return err
+	}
+	targets := []*target{peer}
+	for _, binary := range opts.binaries {
+		proxy, err := s.startLibSQLProxy(binary)
+		if err != nil {
+			return err
+		}
+		targets = append(targets, proxy)
+	}
 	for _, l := range loads {
 		fmt.Printf("\n%s: %s, on sqld\n", l.name, l.about)
-		err = s.runRounds(load{title: l.title, generate: l.generate}, targets)
-		if err == nil && opts.profiles != "" {
-			err = s.profileCPU(load{generate: l.generate}, targets[2], l.name)
-		}
-		if err != nil {
+		if err := s.runRounds(load{title: l.title, generate: l.generate}, targets); err != nil {
 			return fmt.Errorf("%s: %w", l.name, err)
 		}
 	}
 	return nil
 }
 
-func startLibSQLTargets(opts *options, server *testbed.Sqld, sandbox *testbed.Sandbox) ([]*target, error) {
-	peer, proxy := &target{name: "ReverseProxy"}, &target{name: "fenceproxy"}
-	self, err := os.Executable()
-	for _, addr := range []*string{&peer.addr, &proxy.addr, &proxy.pprof} {
-		if err == nil {
-			*addr, err = testbed.FreeAddr()
-		}
-	}
-	if err != nil {
+func timeLibSQLPing(addr string) (micros float64, err error) {
+	transport := new(http.Transport)
+	defer transport.CloseIdleConnections()
+	return medianTime(func() error { return postPipeline(transport, addr, libsqlExecute("SELECT 1")) })
+}
+
+func (s *stack) startReverseProxy() (*target, error) {
+	self, selfErr := os.Executable()
+	addr, addrErr := testbed.FreeAddr()
+	if err := errors.Join(selfErr, addrErr); err != nil {
 		return nil, err
 	}
-	peer.process, err = sandbox.Start(exec.Command(self, reverseProxyCommand, peer.addr, server.URL), syscall.SIGKILL)
-	if err != nil {
-		return nil, err
-	}
-	text := strings.Replace(server.Listener(), "127.0.0.1:0", proxy.addr, 1) + "[fence]\ntenant_column = 'org_id'\n"
-	proxy.process, err = sandbox.Serve(opts.binary, text, "--pprof", proxy.pprof)
+	process, err := s.sandbox.Start(exec.Command(self, reverseProxyCommand, addr, "http://"+s.upstream), syscall.SIGKILL)
 	if err != nil {
 		return nil, err
 	}
 	transport := &http.Transport{DisableKeepAlives: true}
-	err = peer.process.Await(func() error { return postPipeline(transport, peer, libsqlExecute("SELECT 1")) })
+	err = process.Await(func() error { return postPipeline(transport, addr, libsqlExecute("SELECT 1")) })
+	return &target{name: "ReverseProxy", addr: addr, process: process}, err
+}
+
+func (s *stack) startLibSQLProxy(binary string) (*target, error) {
+	addr, addrErr := testbed.FreeAddr()
+	pprof, pprofErr := testbed.FreeAddr()
+	if err := errors.Join(addrErr, pprofErr); err != nil {
+		return nil, err
+	}
+	text := fmt.Sprintf("[[listener]]\nprotocol = 'libsql'\nlisten = %q\nupstream = %q\n", addr, "http://"+s.upstream)
+	process, err := s.sandbox.Serve(binary, text+"[fence]\ntenant_column = 'org_id'\n", "--pprof", pprof)
 	if err != nil {
 		return nil, err
 	}
 	// A figure is worth nothing unless the fence was up.
-	err = postPipeline(transport, proxy, libsqlExecute("REPLACE INTO contacts VALUES (1, 2, 0)"))
+	err = postPipeline(&http.Transport{DisableKeepAlives: true}, addr, libsqlExecute("REPLACE INTO contacts VALUES (1, 2, 0)"))
 	if err == nil || !strings.Contains(err.Error(), "UNIQUE constraint failed") {
 		return nil, errors.Join(errors.New("the proxy did not answer a foreign upsert with a unique violation"), err)
 	}
-	return []*target{{name: "direct", addr: server.Addr}, peer, proxy}, nil
+	return &target{name: filepath.Base(binary), addr: addr, process: process, pprof: pprof}, nil
 }
 
-func postPipeline(transport *http.Transport, t *target, request string) error {
+func postPipeline(transport *http.Transport, addr, request string) error {
 	body := strings.NewReader(`{"baton":null,"requests":[` + request + `,{"type":"close"}]}`)
-	response, err := (&http.Client{Transport: transport}).Post("http://"+t.addr+"/v2/pipeline", "application/json", body)
+	response, err := (&http.Client{Transport: transport}).Post("http://"+addr+"/v2/pipeline", "application/json", body)
 	if err != nil {
 		return err
 	}
@@ -162,27 +178,17 @@ func postPipeline(transport *http.Transport, t *target, request string) error {
 	return err
 }
 
-func (l libsqlLoad) generate(_ *stack, t *target, seconds int) (sample, error) {
+func (l libsqlLoad) generate(_ *stack, t *target, _ lane) (runner, error) {
 	transport := &http.Transport{MaxIdleConnsPerHost: libsqlClients, DisableCompression: true}
-	defer transport.CloseIdleConnections()
-	latencies, failures := make([][]time.Duration, libsqlClients), make([]error, libsqlClients)
-	began := time.Now()
-	var clients sync.WaitGroup
-	for i := range libsqlClients {
-		clients.Go(func() {
-			for failures[i] == nil && time.Since(began) < time.Duration(seconds)*time.Second {
-				request := strings.ReplaceAll(l.request, `"ID"`, fmt.Sprintf(`"%d"`, 1+rand.IntN(libsqlRows)))
-				sent := time.Now()
-				failures[i] = postPipeline(transport, t, request)
-				// Under load sqld fails a few writes with SQLITE_BUSY, with no proxy too. An app would try again.
-				for failures[i] != nil && strings.Contains(failures[i].Error(), "SQLITE_BUSY") && time.Since(sent) < time.Minute {
-					failures[i] = postPipeline(transport, t, request)
-				}
-				latencies[i] = append(latencies[i], time.Since(sent))
-			}
-		})
+	post := func(int) error {
+		request := strings.ReplaceAll(l.request, `"ID"`, fmt.Sprintf(`"%d"`, 1+rand.IntN(libsqlRows)))
+		sent := time.Now()
+		err := postPipeline(transport, t.addr, request)
+		// Under load sqld fails a few writes with SQLITE_BUSY, with no proxy too. An app would try again.
+		for err != nil && strings.Contains(err.Error(), "SQLITE_BUSY") && time.Since(sent) < time.Minute {
+			err = postPipeline(transport, t.addr, request)
+		}
+		return err
 	}
-	clients.Wait()
-	all := slices.Concat(latencies...)
-	return sample{rate: float64(len(all)) / time.Since(began).Seconds(), latencies: all}, errors.Join(failures...)
+	return startCrowd(libsqlClients, post, transport.CloseIdleConnections), nil
 }

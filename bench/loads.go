@@ -68,16 +68,19 @@ func batchUpsert(protocol policy.Protocol, rows int, shard, score, title string)
 
 const (
 	largeResult = "SELECT * FROM contacts WHERE id <= 10000"
-	pgRandomRow = "\\set id random(1, 100000)\n\\set org :id % 50\n\\set score random(1, 1000000)\n"
+	pointSelect = "SELECT title FROM contacts WHERE id = ?"
+	pgRandomRow = "\\set id random(1, 100000 / :lanes - 1) * :lanes + :lane\n\\set org :id % 50\n\\set score random(1, 1000000)\n"
 )
 
 var (
-	pgUpsert = pgRandomRow + contactUpsert(policy.Postgres, ":id, :org, :score")
-	pgChild  = pgRandomRow + memberUpsert(policy.Postgres, ":id, :org, :score")
-	pgBatch  = pgRandomRow + batchUpsert(policy.Postgres, 1000, ":client_id", ":score", "Head of purchasing")
-	myUpsert = contactUpsert(policy.MySQL, "?, ?, ?")
-	myChild  = memberUpsert(policy.MySQL, "?, ?, ?")
-	myBatch  = batchUpsert(policy.MySQL, 1000, "SHARD", "SCORE", "Head of purchasing")
+	pgUpsert      = pgRandomRow + contactUpsert(policy.Postgres, ":id, :org, :score")
+	pgNothing     = pgRandomRow + "INSERT INTO contacts (id, org_id, score, title) VALUES (:id, :org, :score, 'Head of purchasing') ON CONFLICT (id) DO NOTHING"
+	pgTransaction = pgRandomRow + "BEGIN;\n" + contactUpsert(policy.Postgres, ":id, :org, :score") + ";\nCOMMIT;"
+	pgChild       = pgRandomRow + memberUpsert(policy.Postgres, ":id, :org, :score")
+	pgBatch       = pgRandomRow + batchUpsert(policy.Postgres, 1000, ":client_id", ":score", "Head of purchasing")
+	myUpsert      = contactUpsert(policy.MySQL, "?, ?, ?")
+	myChild       = memberUpsert(policy.MySQL, "?, ?, ?")
+	myBatch       = batchUpsert(policy.MySQL, 1000, "SHARD", "SCORE", "Head of purchasing")
 )
 
 type title struct {
@@ -93,6 +96,8 @@ type load struct {
 	title
 	generate generator
 	verify   bool // also measure strategy = "verify"
+	slow     bool // a statement takes tens of milliseconds, so it needs longer turns
+	direct   bool // also measure a direct connection
 	tls      bool // on both legs
 }
 
@@ -101,22 +106,28 @@ var loads = []load{
 	{title: pg("select-16", "pgbench -S -M prepared, 16 clients"), generate: pgbench(16, "", "-S", "-Mprepared")},
 	{title: pg("select-tls", "pgbench -S -M prepared, 16 clients, TLS on both legs"), generate: pgbench(16, "", "-S", "-Mprepared"), tls: true},
 	{title: pg("upsert-text", "one-row upserts, values in the text, 16 clients"), generate: pgbench(16, pgUpsert), verify: true},
+	{title: pg("upsert-unnamed", "one-row upserts, as unnamed statements, 16 clients"), generate: pgbench(16, pgUpsert, "-Mextended"), verify: true},
 	{title: pg("upsert-prepared", "one-row upserts, prepared, 16 clients"), generate: pgbench(16, pgUpsert, "-Mprepared"), verify: true},
+	{title: pg("nothing-text", "DO NOTHING on an own row, values in the text, 16 clients"), generate: pgbench(16, pgNothing)},
+	{title: pg("nothing-prepared", "DO NOTHING on an own row, prepared, 16 clients"), generate: pgbench(16, pgNothing, "-Mprepared")},
+	{title: pg("transaction-text", "the same as upsert-text, between BEGIN and COMMIT"), generate: pgbench(16, pgTransaction), verify: true},
+	{title: pg("transaction-unnamed", "the same as upsert-unnamed, between BEGIN and COMMIT"), generate: pgbench(16, pgTransaction, "-Mextended")},
 	{title: pg("child-text", "the same as upsert-text, on a child table"), generate: pgbench(16, pgChild)},
 	{title: pg("child-prepared", "the same as upsert-prepared, on a child table"), generate: pgbench(16, pgChild, "-Mprepared")},
-	{title: pg("batch", "1,000-row upserts, 4 clients"), generate: pgbench(4, pgBatch), verify: true},
-	{title: pg("result", "results of 10,000 rows, 4 clients"), generate: pgbench(4, largeResult)},
-	{title: pg("copy-out", "COPY of 10,000 rows to the client, 4 clients"), generate: pgClients(4, copyOut(largeResult))},
-	{title: pg("copy-in", "COPY of 1 MiB from the client, 4 clients"), generate: pgClients(4, copyIn(1))},
-	{title: pg("connect", "log in and upsert once, 4 clients; PgBouncer reuses its server connections"), generate: logins(4)},
+	{title: pg("batch", "1,000-row upserts, 4 clients"), generate: pgbench(4, pgBatch), verify: true, slow: true},
+	{title: pg("result", "results of 10,000 rows, 4 clients"), generate: pgbench(4, largeResult), slow: true},
+	{title: pg("copy-out", "COPY of 10,000 rows to the client, 4 clients"), generate: pgClients(4, copyOut(largeResult)), slow: true},
+	{title: pg("copy-in", "COPY of 1 MiB from the client, 4 clients"), generate: pgClients(4, copyIn(1)), slow: true},
+	{title: pg("connect", "log in and upsert once, 4 clients; PgBouncer reuses its server connections"), generate: logins(4), direct: true, slow: true},
 
-	{title: my("select-16", "sysbench point selects, 16 threads"), generate: sysbench(16, "")},
-	{title: my("select-tls", "sysbench point selects, 16 threads, TLS on both legs; HAProxy only passes it on"), generate: sysbench(16, ""), tls: true},
+	{title: my("select-16", "point selects, prepared, 16 threads"), generate: sysbench(16, pointSelect, "--prepared")},
+	{title: my("select-tls", "point selects, prepared, 16 threads, TLS on both legs; HAProxy only passes it on"), generate: sysbench(16, pointSelect, "--prepared"), tls: true},
 	{title: my("upsert-text", "one-row upserts, values in the text, 16 threads"), generate: sysbench(16, myUpsert), verify: true},
 	{title: my("upsert-prepared", "one-row upserts, prepared, 16 threads"), generate: sysbench(16, myUpsert, "--prepared"), verify: true},
+	{title: my("transaction-text", "the same as upsert-text, between BEGIN and COMMIT"), generate: sysbench(16, myUpsert, "--transaction"), verify: true},
 	{title: my("child-text", "the same as upsert-text, on a child table"), generate: sysbench(16, myChild)},
 	{title: my("child-prepared", "the same as upsert-prepared, on a child table"), generate: sysbench(16, myChild, "--prepared")},
-	{title: my("batch", "1,000-row upserts, 4 threads"), generate: sysbench(4, myBatch), verify: true},
-	{title: my("result", "results of 10,000 rows, 4 threads"), generate: sysbench(4, largeResult)},
-	{title: my("connect", "log in and upsert once, 4 clients"), generate: logins(4)},
+	{title: my("batch", "1,000-row upserts, 4 threads"), generate: sysbench(4, myBatch), verify: true, slow: true},
+	{title: my("result", "results of 10,000 rows, 4 threads"), generate: sysbench(4, largeResult), slow: true},
+	{title: my("connect", "log in and upsert once, 4 clients"), generate: logins(4), direct: true},
 }

@@ -3,23 +3,24 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"math"
+	"math/rand/v2"
 	"os"
-	"slices"
-	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/fenceproxy/fenceproxy/policy"
 )
 
-// A result holds one target's figures, one for each round.
-type result struct {
-	name                string
-	rate, p50, p99, cpu []float64 // the last three in microseconds
-	peak                string
-}
+const (
+	// warmUp is how long a target runs before its first turn. A new PostgreSQL process starts slowly.
+	warmUp = time.Second
+	// settling is the start of a turn, which is not timed. In it the server ends
+	// the last target's statements, and the processors' caches fill again.
+	settling = 25 * time.Millisecond
+	// slowStretch is how many times longer the turns of a slow load are. It has that many times fewer rounds.
+	slowStretch = 3
+	// profileSeconds is how long a CPU profile takes.
+	profileSeconds = 4
+)
 
 // race runs a load on fresh proxies, and prints its table.
 func (s *stack) race(l load) error {
@@ -28,115 +29,105 @@ func (s *stack) race(l load) error {
 	if err != nil {
 		return err
 	}
-	targets := []*target{{name: "direct", addr: s.server.Addr, tls: l.tls}, peer}
+	targets := []*target{peer}
 	strategies := []policy.Strategy{policy.Inline}
-	if l.verify {
+	if l.verify && s.verify {
 		strategies = append(strategies, policy.Verify)
 	}
 	for _, strategy := range strategies {
-		proxy, err := s.startProxy(strategy, l.tls)
-		defer proxy.stop()
-		if err != nil {
-			return err
+		for _, binary := range s.binaries {
+			proxy, err := s.startProxy(binary, strategy, l.tls)
+			defer proxy.stop()
+			if err != nil {
+				return err
+			}
+			targets = append(targets, proxy)
 		}
-		targets = append(targets, proxy)
+	}
+	return s.runRounds(l, targets)
+}
+
+// runRounds gives each target a turn in every round, and prints the table. The peer comes first in targets.
+//
+// The machine's speed changes from one second to the next, so turns are short. To that end each
+// target's clients stay connected from the first round to the last, and pause between their turns.
+func (s *stack) runRounds(l load, targets []*target) error {
+	table := table{peer: 0, firstBinary: none, direct: none}
+	if len(s.binaries) > 1 {
+		table.firstBinary = 1
+	}
+	if s.direct || l.direct {
+		table.direct = len(targets)
+		targets = append(targets, &target{name: "direct", addr: s.upstream, tls: l.tls})
 	}
 
-	err = s.runRounds(l, targets)
-	if err != nil {
-		return err
+	runners := make([]runner, len(targets))
+	for i, t := range targets {
+		started, err := l.generate(s, t, lane{i, len(targets)})
+		if err != nil {
+			return fmt.Errorf("%s: %w", t.name, err)
+		}
+		defer started.abandon()
+		time.Sleep(warmUp)
+		started.pause()
+		runners[i] = started
 	}
-	if s.profiles == "" {
+	turns := make([][]turn, len(targets))
+	stretch := 1
+	if l.slow {
+		stretch = slowStretch
+	}
+	for range max(minRounds, s.rounds/stretch) {
+		for _, i := range rand.Perm(len(targets)) {
+			turns[i] = append(turns[i], s.takeTurn(targets[i], runners[i], stretch))
+		}
+	}
+	for i, t := range targets {
+		if err := s.profileCPU(l, t, runners[i]); err != nil {
+			return err
+		}
+	}
+	for i, t := range targets {
+		statements, err := runners[i].finish()
+		if err == nil && len(statements) == 0 {
+			err = errors.New("no statement ran")
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", t.name, err)
+		}
+		table.results = append(table.results, newResult(t.name, usageOf(t.process).peak, turns[i], statements))
+	}
+	return table.print(os.Stdout)
+}
+
+// A turn is a time in which only one target had load.
+type turn struct {
+	// The rate is taken from settled to paused. Some clients go on until stopped, to end a statement.
+	resumed, settled, paused, stopped time.Time
+	// cpuSeconds and serverCPUSeconds are what the target and the server used, from resumed to stopped.
+	cpuSeconds, serverCPUSeconds float64
+}
+
+func (s *stack) takeTurn(t *target, clients runner, stretch int) turn {
+	before, serverBefore := usageOf(t.process).cpuSeconds, treeCPUSeconds(s.serverPID)
+	taken := turn{resumed: time.Now()}
+	clients.resume()
+	time.Sleep(settling * time.Duration(stretch))
+	taken.settled = time.Now()
+	time.Sleep(s.turn * time.Duration(stretch))
+	taken.paused = time.Now()
+	clients.pause()
+	taken.stopped = time.Now()
+	taken.cpuSeconds = usageOf(t.process).cpuSeconds - before
+	taken.serverCPUSeconds = treeCPUSeconds(s.serverPID) - serverBefore
+	return taken
+}
+
+func (s *stack) profileCPU(l load, t *target, clients runner) error {
+	if s.profiles == "" || t.pprof == "" {
 		return nil
 	}
-	for i, strategy := range strategies {
-		if err := s.profileCPU(l, targets[2+i], l.name+"-"+string(strategy)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// runRounds runs a load on each target in turn, and prints its table. The targets are as printResults takes them.
-func (s *stack) runRounds(l load, targets []*target) error {
-	// One direct run warms the server's caches.
-	if _, err := l.generate(s, targets[0], 1); err != nil {
-		return err
-	}
-	results := make([]result, len(targets))
-	for round := range s.rounds {
-		for turn := range targets {
-			i := (round + turn) % len(targets) // The targets take turns to go first.
-			if err := results[i].add(s, l, targets[i]); err != nil {
-				return fmt.Errorf("%s: %w", targets[i].name, err)
-			}
-		}
-	}
-	return printResults(os.Stdout, results)
-}
-
-func (r *result) add(s *stack, l load, t *target) error {
-	before := usageOf(t)
-	got, err := l.generate(s, t, s.seconds)
-	if err != nil {
-		return err
-	}
-	after := usageOf(t)
-	micros := make([]float64, len(got.latencies))
-	for i, latency := range got.latencies {
-		micros[i] = float64(latency) / float64(time.Microsecond)
-	}
-	r.name = t.name
-	r.peak = figure("%.1f MiB", after.peak/mib)
-	r.rate = append(r.rate, got.rate)
-	r.p50 = append(r.p50, quantile(micros, 0.5))
-	r.p99 = append(r.p99, quantile(micros, 0.99))
-	r.cpu = append(r.cpu, (after.cpuSeconds-before.cpuSeconds)*1e6/float64(len(micros)+got.warmUps))
-	return nil
-}
-
-func (s *stack) profileCPU(l load, t *target, name string) error {
-	saved := make(chan error, 1)
-	go func() { saved <- s.saveProfile(t, fmt.Sprint("profile?seconds=", s.seconds), name) }()
-	_, err := l.generate(s, t, s.seconds)
-	return errors.Join(err, <-saved)
-}
-
-// printResults takes the direct connection first, and then the peer.
-func printResults(w io.Writer, results []result) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "\t\tper second\tof direct\tof %s\tp50\tp99\tCPU each\tpeak memory\n", results[1].name)
-	for _, r := range results {
-		fmt.Fprintln(table, strings.Join([]string{
-			"", r.name, figure("%.0f", median(r.rate)), ratio(r.rate, results[0].rate), ratio(r.rate, results[1].rate),
-			figure("%.0f µs", median(r.p50)), figure("%.0f µs", median(r.p99)), figure("%.1f µs", median(r.cpu)), r.peak,
-		}, "\t"))
-	}
-	return table.Flush()
-}
-
-// ratio compares two targets round by round.
-func ratio(rates, base []float64) string {
-	ratios := make([]float64, len(rates))
-	for i := range rates {
-		ratios[i] = rates[i] / base[i]
-	}
-	return fmt.Sprintf("%.2f (%.2f to %.2f)", median(ratios), slices.Min(ratios), slices.Max(ratios))
-}
-
-func figure(format string, value float64) string {
-	if math.IsNaN(value) {
-		return "-"
-	}
-	return fmt.Sprintf(format, value)
-}
-
-func median(values []float64) float64 { return quantile(values, 0.5) }
-
-// quantile interpolates between the two nearest values.
-func quantile(values []float64, q float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	at, fraction := math.Modf(q * float64(len(sorted)-1))
-	low, high := sorted[int(at)], sorted[min(int(at)+1, len(sorted)-1)]
-	return low + fraction*(high-low)
+	clients.resume()
+	defer clients.pause()
+	return s.saveProfile(t, fmt.Sprint("profile?seconds=", profileSeconds), l.name)
 }

@@ -21,6 +21,8 @@ type stack struct {
 	protocol       policy.Protocol
 	server         *testbed.Server
 	sandbox        *testbed.Sandbox
+	serverPID      int
+	upstream       string // the server's address, or that of the relay which delays it
 	peer, loadTool string // the paths of PgBouncer or HAProxy, and of sysbench
 }
 
@@ -61,6 +63,7 @@ func newStack(protocol policy.Protocol, opts *options) (s *stack, err error) {
 	if err != nil {
 		return nil, err
 	}
+	s.serverPID, s.upstream = s.server.PID(), s.server.Addr
 	s.sandbox, err = testbed.NewSandbox()
 	if err != nil {
 		s.server.Stop()
@@ -84,13 +87,31 @@ func (s *stack) fill() error {
 			"-c", `SELECT format('"%s" "%s"', usename, passwd) FROM pg_shadow`))
 		return errors.Join(err, usersErr, s.write("users", users))
 	}
-	_, err := output(s.sysbench(s.server.Addr, append(pointSelects, "prepare")...))
+	var err error
 	certs := s.server.Certs
 	// sysbench looks for these very names in its working directory.
 	for name, path := range map[string]string{"cacert.pem": certs.CA, "client-cert.pem": certs.ClientCert, "client-key.pem": certs.ClientKey} {
 		err = errors.Join(err, os.Symlink(path, filepath.Join(s.sandbox.Dir, name)))
 	}
 	return err
+}
+
+func output(cmd *exec.Cmd) (string, error) {
+	text, err := cmd.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%.3000s", filepath.Base(cmd.Path), err, text)
+	}
+	return string(text), nil
+}
+
+// timePing returns the median time of a round trip to the server at addr.
+func (s *stack) timePing(addr string) (micros float64, err error) {
+	db, err := sql.Open(s.server.Driver(), s.server.DSN(addr, database))
+	if err != nil {
+		return 0, err
+	}
+	defer db.Close()
+	return medianTime(db.Ping)
 }
 
 func (s *stack) close() {
@@ -128,7 +149,7 @@ func (s *stack) startPeer(tls bool) (*target, error) {
 	t := &target{name: filepath.Base(s.peer), addr: addr, tls: tls}
 	cmd := exec.Command(s.peer, "-f", "peer.conf")
 	config := fmt.Sprintf("global\n maxconn %d\nlisten mysql\n mode tcp\n bind %s\n server db %s\n"+
-		" timeout connect 10s\n timeout client 1h\n timeout server 1h\n", s.idle+100, addr, s.server.Addr)
+		" timeout connect 10s\n timeout client 1h\n timeout server 1h\n", s.idle+100, addr, s.upstream)
 	if s.protocol == policy.Postgres {
 		cmd = exec.Command(s.peer, "peer.conf")
 		config = s.pgbouncerConfig(t)
@@ -145,7 +166,7 @@ func (s *stack) startPeer(tls bool) (*target, error) {
 
 func (s *stack) pgbouncerConfig(t *target) string {
 	host, port, _ := net.SplitHostPort(t.addr)
-	serverHost, serverPort, _ := net.SplitHostPort(s.server.Addr)
+	serverHost, serverPort, _ := net.SplitHostPort(s.upstream)
 	config := fmt.Sprintf(`[databases]
 * = host=%s port=%s
 [pgbouncer]
@@ -171,14 +192,14 @@ server_tls_ca_file = %s
 `, s.server.Certs.Cert, s.server.Certs.Key, s.server.Certs.CA)
 }
 
-func (s *stack) startProxy(strategy policy.Strategy, tls bool) (*target, error) {
+func (s *stack) startProxy(binary string, strategy policy.Strategy, tls bool) (*target, error) {
 	addr, addrErr := testbed.FreeAddr()
 	pprof, pprofErr := testbed.FreeAddr()
 	if err := errors.Join(addrErr, pprofErr); err != nil {
 		return nil, err
 	}
-	t := &target{name: "fenceproxy " + string(strategy), addr: addr, tls: tls, pprof: pprof}
-	text := fmt.Sprintf("[[listener]]\nprotocol = %q\nlisten = %q\nupstream = %q\n", s.protocol, addr, s.server.Addr)
+	t := &target{name: filepath.Base(binary) + " " + string(strategy), addr: addr, tls: tls, pprof: pprof}
+	text := fmt.Sprintf("[[listener]]\nprotocol = %q\nlisten = %q\nupstream = %q\n", s.protocol, addr, s.upstream)
 	if tls {
 		certs := s.server.Certs
 		text += fmt.Sprintf("tls = 'require'\ntls_cert = %q\ntls_key = %q\nupstream_ca = %q\n", certs.Cert, certs.Key, certs.CA)
@@ -186,7 +207,7 @@ func (s *stack) startProxy(strategy policy.Strategy, tls bool) (*target, error) 
 	text += fmt.Sprintf("[fence]\ntenant_column = 'org_id'\nstrategy = %q\n[limits]\nconnections = %d\n", strategy, s.idle+100)
 	text += "[[table]]\nname = 'members'\nparent = 'team_id'\n"
 	var err error
-	t.process, err = s.sandbox.Serve(s.binary, text, "--pprof", pprof)
+	t.process, err = s.sandbox.Serve(binary, text, "--pprof", pprof)
 	if err != nil {
 		return nil, err
 	}

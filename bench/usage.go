@@ -9,8 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/fenceproxy/fenceproxy/internal/testbed"
 )
 
 const mib = 1 << 20
@@ -18,13 +21,13 @@ const mib = 1 << 20
 // A usage is what a process has used so far, with memory in resident bytes.
 type usage struct{ cpuSeconds, now, peak float64 }
 
-// usageOf returns NaNs for a direct connection, and where there is no /proc.
-func usageOf(t *target) usage {
+// usageOf returns NaNs for no process, and where there is no /proc.
+func usageOf(process *testbed.Process) usage {
 	unknown := usage{math.NaN(), math.NaN(), math.NaN()}
-	if t.process == nil {
+	if process == nil {
 		return unknown
 	}
-	proc, err := procfs.NewProc(t.process.Pid)
+	proc, err := procfs.NewProc(process.Pid)
 	if err != nil {
 		return unknown
 	}
@@ -36,7 +39,34 @@ func usageOf(t *target) usage {
 	return usage{stat.CPUTime(), float64(status.VmRSS), float64(status.VmHWM)}
 }
 
-func (s *stack) saveProfile(t *target, kind, name string) error {
+// ticksPerSecond is the unit of the times in /proc.
+const ticksPerSecond = 100
+
+// treeCPUSeconds returns the CPU time of a process and its descendants, those that have exited included.
+// It is NaN where there is no /proc.
+func treeCPUSeconds(root int) float64 {
+	procs, err := procfs.AllProcs()
+	if err != nil {
+		return math.NaN()
+	}
+	ticks, children := map[int]int{}, map[int][]int{}
+	for _, proc := range procs {
+		stat, err := proc.Stat()
+		if err != nil {
+			continue // It has just exited, and its time will show as its parent's.
+		}
+		ticks[stat.PID] = int(stat.UTime+stat.STime) + stat.CUTime + stat.CSTime
+		children[stat.PPID] = append(children[stat.PPID], stat.PID)
+	}
+	total := 0
+	for tree := []int{root}; len(tree) > 0; tree = tree[1:] {
+		total += ticks[tree[0]]
+		tree = append(tree, children[tree[0]]...)
+	}
+	return float64(total) / ticksPerSecond
+}
+
+func (s *stack) saveProfile(t *target, kind, load string) error {
 	response, err := http.Get("http://" + t.pprof + "/debug/pprof/" + kind)
 	if err != nil {
 		return err
@@ -46,7 +76,7 @@ func (s *stack) saveProfile(t *target, kind, name string) error {
 	if err != nil || response.StatusCode != http.StatusOK {
 		return errors.Join(err, fmt.Errorf("no profile: %s", response.Status))
 	}
-	path := filepath.Join(s.profiles, name+".prof")
+	path := filepath.Join(s.profiles, load+"-"+strings.ReplaceAll(t.name, " ", "-")+".prof")
 	fmt.Println("  go tool pprof -top", path)
 	return errors.Join(os.MkdirAll(s.profiles, 0o755), os.WriteFile(path, profile, 0o644))
 }

@@ -82,7 +82,7 @@ func (s *Sandbox) Start(cmd *exec.Cmd, crash syscall.Signal) (*Process, error) {
 	p := &Process{Process: cmd.Process, crash: crash, log: log.Name(), exited: make(chan struct{})}
 	s.track(p, true)
 	go func() {
-		_ = cmd.Wait() // the log says more than the status does
+		p.exitErr = cmd.Wait()
 		s.track(p, false)
 		close(p.exited)
 	}()
@@ -130,9 +130,10 @@ func (s *Sandbox) track(p *Process, running bool) {
 // A Process is a program running in a sandbox.
 type Process struct {
 	*os.Process
-	crash  syscall.Signal
-	log    string
-	exited chan struct{}
+	crash   syscall.Signal
+	log     string
+	exited  chan struct{}
+	exitErr error // set before exited is closed
 }
 
 // Kill ends the process, and waits until it has gone.
@@ -143,6 +144,12 @@ func (p *Process) Kill() {
 
 // Exited is closed once the process has gone.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// ExitError waits until the process has gone, and returns nil if its status was 0.
+func (p *Process) ExitError() error {
+	<-p.exited
+	return p.exitErr
+}
 
 // Log returns the process's output so far.
 func (p *Process) Log() string {

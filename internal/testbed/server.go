@@ -134,6 +134,9 @@ func (s *Server) Kill() {
 // Stop kills the server and removes its files.
 func (s *Server) Stop() { s.sandbox.Close() }
 
+// PID returns the id of the server's first process.
+func (s *Server) PID() int { return s.process.Pid }
+
 // Log returns what the server has logged since it last started.
 func (s *Server) Log() string { return s.process.Log() }
 
