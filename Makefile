@@ -25,6 +25,7 @@ test:
 # The case files on every major version that the testbed can install, two servers at a time. It needs micromamba.
 test-versions:
 	CI=1 TESTBED_FLAVORS=all $(GO) test -count 1 -timeout 60m -p 1 -parallel 2 ./integration/postgres ./integration/mysql -run TestCases
+	CI=1 TESTBED_FLAVORS=all $(GO) test -count 1 -timeout 60m -parallel 2 ./integration/postgres -run 'TestCases|Hot|Lifted' -hot
 
 # Tenants race over two Galera nodes. With FENCEPROXY_CITUS set to a coordinator's URL, Citus is tested too.
 test-cluster:

@@ -141,6 +141,7 @@ type Limits struct {
 	PreparedStatements int // per connection, of those that the proxy must remember
 	CacheSize          int // for each cache of statement shapes or of facts
 	Memory             int // for the statements and held results of all connections together
+	PrepareAfter       int // PostgreSQL: the run of an upsert on a connection at which the proxy prepares it, or zero for never
 }
 
 // TenantSources names where a connection's tenant may come from. Each is empty when unused.

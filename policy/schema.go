@@ -37,6 +37,7 @@ func defaults() *Policy {
 			StatementSize:      256 * mib,
 			ExpressionDepth:    1000,
 			PreparedStatements: 10_000,
+			PrepareAfter:       5,
 			CacheSize:          32 * mib,
 		},
 		fence: Rule{
@@ -192,6 +193,7 @@ func (l *Limits) fields() []field {
 		size("statement_size", &l.StatementSize, 256, gib),
 		number("expression_depth", &l.ExpressionDepth, 1, 10_000),
 		number("prepared_statements", &l.PreparedStatements, 1, 10_000_000),
+		number("prepare_after", &l.PrepareAfter, 0, 1_000_000),
 		size("cache_size", &l.CacheSize, 0, gib),
 		size("memory", &l.Memory, minMemory, maxMemory),
 	}

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"database/sql"
+	"flag"
 	"fmt"
 	"strconv"
 	"strings"
@@ -13,16 +14,23 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/testbed"
 )
 
+var allHot = flag.Bool("hot", false, "in the case files, prepare each upsert at its first run on every server")
+
 // TestCases runs the case files. Package cases describes their format.
 func TestCases(t *testing.T) {
 	onEach(t, func(t *testing.T, b *bed) {
 		oneWay := b.server.Flavor.Sampled()
-		cases.Suite{Dir: "testdata", Fixture: []string{fixture}, Policy: `tenant_column = "org_id"`, OneWay: oneWay}.Run(t, dialect{b})
-		cases.Suite{Dir: "../testdata", Fixture: []string{emptyFixture}, Portable: true, OneWay: oneWay}.Run(t, dialect{b})
+		d := dialect{bed: b, hot: *allHot || b.server.Flavor == testbed.Postgres15}
+		cases.Suite{Dir: "testdata", Fixture: []string{fixture}, Policy: `tenant_column = "org_id"`, OneWay: oneWay}.Run(t, d)
+		cases.Suite{Dir: "../testdata", Fixture: []string{emptyFixture}, Portable: true, OneWay: oneWay}.Run(t, d)
 	})
 }
 
-type dialect struct{ bed *bed }
+type dialect struct {
+	bed *bed
+	// hot has the proxy prepare each upsert at its first run. Few cases run one often enough for the default.
+	hot bool
+}
 
 func (d dialect) Release() testbed.Release { return d.bed.server.Release }
 
@@ -49,6 +57,10 @@ func (d dialect) Connect(t testing.TB, how string) cases.Conn {
 }
 
 func (d dialect) StartProxy(t testing.TB, policy string) cases.Proxy {
+	if d.hot {
+		before, after, _ := strings.Cut(policy, "[limits]")
+		policy = before + "\n[limits]\nprepare_after = 1\n" + after
+	}
 	return caseProxy{startProxyFrom(t, d.bed.server.Listener()+policy), d}
 }
 

@@ -231,6 +231,11 @@ func TestTwoCopiesBetweenHAProxyAndPgBouncer(t *testing.T) {
 	eventually(t, "refusals by both copies", func() bool {
 		return copies[0].Metric("fenceproxy_refusals_total") > 50 && copies[1].Metric("fenceproxy_refusals_total") > 50
 	})
+	for _, proxy := range copies {
+		if prepared := proxy.Metric(hotUpserts, "event=prepared"); prepared != 0 {
+			t.Errorf("%v upserts were prepared behind a pooler", prepared)
+		}
+	}
 	copies[0].Drain()
 	l.goOn(t, 100)
 	l.verify(t, b, func(failure string) bool { return failure == "57P01" || len(failure) != 5 })

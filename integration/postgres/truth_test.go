@@ -7,5 +7,5 @@ import (
 )
 
 func TestObserveTellsTheTruth(t *testing.T) {
-	cases.Truth(t, dialect{onOne(t)})
+	cases.Truth(t, dialect{bed: onOne(t)})
 }

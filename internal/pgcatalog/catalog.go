@@ -22,10 +22,12 @@ const oldestVersion = 10
 // Facts are what is known of one table. They never change.
 type Facts struct {
 	Target *pgrewrite.Target
-	// Quiet is set if a write to the table runs no trigger, rule or volatile function of the user's.
+	// Quiet is set if an INSERT into the table runs no trigger, rule or volatile function of the user's.
 	Quiet bool
 	// Scoped is set if another role or search path could make the facts wrong.
 	Scoped bool
+	// Shadowable is set if a new table in an earlier schema of the search path would take the name.
+	Shadowable bool
 }
 
 // A Server is a session to ask.
@@ -107,6 +109,14 @@ func (l *Lookup) Resolve(name policy.TableName) (catalog.Scope, error) {
 	return catalog.Scope(strings.Join(scope, "\x00")), nil
 }
 
+// ProcessID returns the server process that has answered, or "" if none has.
+func (l *Lookup) ProcessID() string {
+	if l.head == nil {
+		return ""
+	}
+	return l.head[sessionProcess]
+}
+
 // seesOwnCatalog reports whether the catalog may look otherwise to this transaction
 // than to others. It may have DDL that is not committed, or a snapshot that misses some.
 func (l *Lookup) seesOwnCatalog(h head) bool {
@@ -138,7 +148,10 @@ func (l *Lookup) Fetch(name policy.TableName) (catalog.Answer[Facts], error) {
 		l.Server.Isolate()
 		answer.Holds = catalog.InSession
 	}
-	answer.Facts = Facts{Target: target, Quiet: !r.runsCode, Scoped: answer.Holds != catalog.InAnyScope}
+	answer.Facts = Facts{
+		Target: target, Quiet: !r.runsCode, Scoped: answer.Holds != catalog.InAnyScope,
+		Shadowable: name.Schema == "" && !r.named.is(relLeadsPath),
+	}
 	return answer, nil
 }
 

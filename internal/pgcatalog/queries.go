@@ -9,7 +9,7 @@ import (
 // want of a privilege. They have few joins, since a fresh backend plans them with cold caches.
 
 var (
-	catalogName = regexp.MustCompile(`\b(pg_[a-z_]+|format_type|has_[a-z_]+_privilege|row_security_active|current_(setting|database)|` +
+	catalogName = regexp.MustCompile(`\b(pg_[a-z_]+|format_type|has_[a-z_]+_privilege|row_security_active|current_(setting|database|schema)|` +
 		`txid_current_if_assigned|(clock|transaction)_timestamp|generate_series|unnest|strpos|lower|concat|encode|sum|quote_ident|regexp_matches)\b`)
 	catalogType = regexp.MustCompile(`::(name|oid|int[28]|text|bool|reg[a-z]+)\b`)
 	operator    = regexp.MustCompile(` (=|<>|<=|&|~\*) `)
@@ -58,8 +58,9 @@ var headQuery = qualified(`SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE
  has_table_privilege(c.oid, 'SELECT'), has_any_column_privilege(c.oid, 'UPDATE'),
  has_schema_privilege(c.relnamespace, 'USAGE'), c.relrowsecurity, row_security_active(c.oid),
  EXISTS (SELECT FROM pg_class o WHERE o.relname = c.relname AND o.oid <> c.oid),
+ c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema()),
  current_setting('server_version_num'), current_setting('citus.version', true) IS NOT NULL, current_setting('quote_all_identifiers')::bool,
- current_setting('transaction_isolation'), clock_timestamp() - interval '1 second' <= transaction_timestamp(), c.xmax::text <> '0',
+ current_setting('transaction_isolation'), clock_timestamp() - interval '1 second' <= transaction_timestamp(), c.xmax::text <> '0', pg_backend_pid(),
  CASE WHEN txid_current_if_assigned() IS NULL THEN 0 WHEN current_setting('track_counts')::bool THEN ` + writesTo("pg_class", "pg_attribute", "pg_depend") + ` ELSE 1 END,
  ROW(current_database(), current_user, current_setting('search_path'), current_setting('client_encoding'), current_setting('DateStyle'),
   current_setting('standard_conforming_strings'), c.xmin,
@@ -91,12 +92,14 @@ const (
 	relHasRowSecurity
 	relRowSecurityActive
 	relNameIsShared
+	relLeadsPath
 	serverVersion
 	serverHasCitus
 	sessionQuotesAll
 	sessionIsolation
 	sessionBeganLately
 	relMayBeChanged
+	sessionProcess
 	sessionCatalogWrites
 	sessionScope
 	headColumns

@@ -8,8 +8,8 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
 )
 
-// checksOnly matches the functions behind a foreign key that change no row, and so fire no other table's triggers.
-var checksOnly = regexp.MustCompile(`^RI_FKey_(check|restrict|noaction)`)
+// checksOnly matches the functions behind a constraint that change no row for an INSERT, and so fire no other table's triggers.
+var checksOnly = regexp.MustCompile(`^(RI_FKey_(check|restrict|noaction|[a-z]+_del)|unique_key_recheck$)`)
 
 // addTrigger notes the columns that a trigger may assign before a row is inserted.
 func (r *relation) addTrigger(row []string, mode pglex.Mode) {

@@ -45,6 +45,7 @@ type conn struct {
 
 	facts      facts
 	statements registry
+	hot        hotStatements
 	portals    map[string]portal
 	bindBytes  int // what the portals keep of their Bind messages
 	block      blockState

@@ -55,6 +55,10 @@ func (c *conn) parse(h pgwire.Header) error {
 	var s *statement
 	// The server fails a text with a second statement, so only the first can matter.
 	if c.scan(st, text, 0, c.mode) {
+		ran, err := c.runHot(&m, st)
+		if ran || err != nil {
+			return err
+		}
 		effect, subject := pgrewrite.EffectOf(st)
 		change := c.changeOf(st, effect)
 		switch {

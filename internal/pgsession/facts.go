@@ -239,6 +239,7 @@ func (c *conn) lookUp(name policy.TableName) (pgcatalog.Facts, error) {
 	}
 	facts, err := c.facts.view.Lookup(name, c.policy, asked, lookup)
 	c.now = c.now.Add(time.Since(asked))
+	c.hot.noteProcess(lookup.ProcessID(), c.relay.ProcessID())
 	if err == nil {
 		c.client.Report.Bound(facts.Target.Binding())
 	}

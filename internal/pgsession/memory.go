@@ -44,7 +44,7 @@ func (c *conn) overflow(request *pgwire.Request) *rewrite.Rejection {
 }
 
 // keptBytes is how much of the client's messages the session holds between messages.
-func (c *conn) keptBytes() int { return c.statements.bytes + c.bindBytes }
+func (c *conn) keptBytes() int { return c.statements.bytes + c.bindBytes + c.hot.bytes }
 
 // addPortal remembers a portal under a name that is not in use.
 func (c *conn) addPortal(name string, p portal) {

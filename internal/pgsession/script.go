@@ -98,6 +98,12 @@ func (s *script) run() error {
 	defer release(st)
 	s.current = st
 	for at := 0; at < len(s.text()) && c.scan(st, s.text(), at, s.mode); at = st.End {
+		if at == 0 && st.Last() {
+			ran, err := c.runHot(&s.message, st)
+			if ran || err != nil {
+				return err
+			}
+		}
 		if err := s.statement(st); err != nil {
 			return err
 		}

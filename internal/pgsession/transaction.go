@@ -12,6 +12,7 @@ func (c *conn) inBlock() bool { return c.block.inside(c.relay.Status()) }
 func (c *conn) follow(effect pgrewrite.Effect) {
 	c.block.follow(effect)
 	c.facts.follow(effect)
+	c.hot.follow(effect)
 }
 
 // endBatch notes that a Sync or a Query is being sent, which ends an implicit transaction.

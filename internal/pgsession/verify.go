@@ -62,11 +62,11 @@ func (c *conn) verify(run *execution, last bool) ([]byte, error) {
 	if run.plan.Trailer() != "" {
 		request.Trailers = []pgwire.Trailer{c.trailer(run.plan, 1, &refusal)}
 	}
-	c.count(run.plan)
-	err := run.send(prelude, request)
-	if err == nil {
-		err = c.await(request)
+	if err := run.send(prelude, request); err != nil {
+		return nil, err
 	}
+	c.count(run.plan)
+	err := c.await(request)
 	denied := denial(run.plan, request.Err)
 	switch {
 	case denied != nil && errors.Is(err, errStopped):

@@ -1,6 +1,7 @@
 package pgsession
 
 import (
+	"regexp"
 	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
@@ -21,11 +22,28 @@ type watch struct {
 	undo     []change
 	// begins is set for a client's BEGIN that takes over the proxy's transaction.
 	begins bool
+	// standsIn is set for a hot statement in the place of a Query, which has no parameters.
+	standsIn bool
 	// instead, if not nil, replaces the error that the request is meant to raise.
 	instead *pgwire.Notice
 }
 
 func (w *watch) Amend(n *pgwire.Notice) pgwire.Amendment {
+	if len(w.undo) == 1 && w.undo[0].name == "" && n.SeverityUnlocalized == "ERROR" {
+		// A Parse that fails has dropped the old unnamed statement. One that is skipped has not.
+		w.undo[0].from = nil
+	}
+	if !w.standsIn || n.Where == "" {
+		return w.amend(n)
+	}
+	n.Where = portalContext.ReplaceAllString(n.Where, "")
+	return max(w.amend(n), pgwire.Changed)
+}
+
+// portalContext matches what log_parameter_max_length_on_error adds to the context of an error.
+var portalContext = regexp.MustCompile(`(?s)(^|\n)unnamed portal with parameters: .*`)
+
+func (w *watch) amend(n *pgwire.Notice) pgwire.Amendment {
 	rewriter := w.c.rewriter
 	rejected := slices.IndexFunc(w.plans, func(p *pgrewrite.Plan) bool { return p.Rejection != nil })
 	marked := n.Code == pgwire.InvalidText && rewriter.Marked(n.Message)

@@ -27,7 +27,7 @@ type Hub struct {
 	refusals, wouldRefuse, wouldKeep *prometheus.CounterVec
 	upserts, crossings, rejections   *prometheus.CounterVec
 	kept, foreignWrites, fencesLost  *prometheus.CounterVec
-	routines, upstreamErrors         *prometheus.CounterVec
+	routines, upstreamErrors, hot    *prometheus.CounterVec
 	rewriteSeconds                   *prometheus.HistogramVec
 
 	ledger atomic.Pointer[ledger]
@@ -61,6 +61,7 @@ func NewHub(registry prometheus.Registerer, log *slog.Logger, linesPerSecond fun
 		rejections:     counter("rejections", "Statements that were not run.", "cause"),
 		routines:       counter("unreachable_routines", "Routines, triggers and rules created with an upsert inside."),
 		upstreamErrors: counter("upstream_errors", "Failures to reach the server, and connections that it dropped.", "stage"),
+		hot:            counter("hot_upserts", "Upserts that the proxy prepared, ran as prepared, or had to send again as they came.", "event"),
 		rewriteSeconds: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "fenceproxy_rewrite_seconds", Help: "Time to read and rewrite a message with an upsert, catalog lookups aside.",
 			Buckets: prometheus.ExponentialBuckets(1e-6, 4, 11),
@@ -80,6 +81,11 @@ func (h *Hub) Reporter(protocol policy.Protocol) *Reporter {
 	r.Identify(Client{})
 	for action := range rewrite.Rejected + 1 {
 		r.upserts = append(r.upserts, h.upserts.WithLabelValues(name, action.String()))
+	}
+	if protocol == policy.Postgres {
+		for _, event := range hotEventNames {
+			r.hot = append(r.hot, h.hot.WithLabelValues(name, event))
+		}
 	}
 	for cause := range rewrite.Bulk + 1 {
 		h.rejections.WithLabelValues(name, cause.String())

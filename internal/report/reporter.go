@@ -26,6 +26,7 @@ type protocolReporter struct {
 	hub            *Hub
 	protocol       string
 	upserts        []prometheus.Counter // by action
+	hot            []prometheus.Counter // by event, for PostgreSQL
 	rewriteSeconds prometheus.Observer
 }
 
@@ -70,6 +71,21 @@ const (
 
 // Rewrote records the time that the proxy itself spent on a message with an upsert.
 func (r *Reporter) Rewrote(took time.Duration) { r.rewriteSeconds.Observe(took.Seconds()) }
+
+// A HotEvent is what has happened to an upsert that the proxy prepares.
+type HotEvent uint8
+
+// The events.
+const (
+	Prepared HotEvent = iota // It was prepared on a connection.
+	Ran                      // It took the place of a client's statement.
+	Resent                   // The server would not bind it, and got the client's statement after all.
+)
+
+var hotEventNames = [...]string{Prepared: "prepared", Ran: "ran", Resent: "resent"}
+
+// Hot counts an event. Only PostgreSQL has them.
+func (r *Reporter) Hot(event HotEvent) { r.hot[event].Inc() }
 
 // UpstreamError reports that the server could not be reached, or dropped a connection.
 func (r *Reporter) UpstreamError(from Origin, stage Stage, err error) {

@@ -69,6 +69,10 @@ func (r *Relay) Login(startup *Startup, options LoginOptions) error {
 			challenged = true
 		case parameterStatus:
 			r.noteParameter(body)
+		case backendKeyData:
+			if len(body) >= 4 {
+				r.processID = binary.BigEndian.Uint32(body)
+			}
 		case errorResponse:
 			r.client.Write(message)
 			return ErrLoginFailed

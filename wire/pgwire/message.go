@@ -43,6 +43,7 @@ const (
 // What a server sends.
 const (
 	authentication       Type = 'R'
+	backendKeyData       Type = 'K'
 	bindComplete         Type = '2'
 	closeComplete        Type = '3'
 	commandComplete      Type = 'C'

@@ -31,6 +31,8 @@ type Relay struct {
 	loan     loan
 	consumed int // how much of the client's message a Take that failed has read
 
+	processID uint32
+
 	loggedIn bool
 	waiting  bool // the session's task waits for replies
 	speaker  speaker
@@ -45,6 +47,9 @@ func NewRelay(link *wire.Link) *Relay {
 
 // Status returns the transaction status at the latest ReadyForQuery.
 func (r *Relay) Status() Status { return r.status }
+
+// ProcessID returns the process that the server named at login for cancel requests. A pooler makes one up.
+func (r *Relay) ProcessID() uint32 { return r.processID }
 
 // Settled reports whether Status is that of the latest batch to have been sent whole.
 func (r *Relay) Settled() bool { return r.batches == 0 }

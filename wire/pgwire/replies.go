@@ -49,8 +49,6 @@ func (r *Relay) reply(h Header) error {
 		err = r.drop(h)
 	case request == nil:
 		err = r.pass(h)
-	case request.belongsToTrailer(h.Type):
-		err = r.trailerResult(h, request)
 	default:
 		err = r.result(h, request)
 	}
@@ -151,6 +149,15 @@ func (r *Relay) noteParameter(body []byte) {
 
 // result deals with a reply, other than an error, to a message that has a Request.
 func (r *Relay) result(h Header, request *Request) (err error) {
+	if request.StandsIn != 0 {
+		consumed, err := r.standInReply(h, request)
+		if consumed || err != nil {
+			return err
+		}
+	}
+	if request.belongsToTrailer(h.Type) {
+		return r.trailerResult(h, request)
+	}
 	switch h.Type {
 	case copyInResponse, copyBothResponse:
 		request.copyStarts++

@@ -23,6 +23,9 @@ type Request struct {
 	OwnReady bool
 	// MayCopy must be set if the server could answer with CopyInResponse.
 	MayCopy bool
+	// StandsIn, if not zero, is the Query or Parse of the client's in whose place the proxy runs a statement that it has prepared.
+	// The replies then look like those to that message. For a Parse, a Bind of the proxy's own answers the client's Parse and Bind.
+	StandsIn Type
 
 	// Failed is set if the server answered with an error, which is Err, or skipped a message after an earlier one.
 	Failed bool
@@ -44,6 +47,7 @@ type Request struct {
 	charge               budget.Result // for Held
 	trailersRun          int
 	ending               []byte // the reply that ended a statement whose trailer is running
+	description          []byte // the RowDescription that waits for the statement to have run
 }
 
 // An Audience is who gets the replies to a request.
