@@ -180,6 +180,28 @@ func TestHotUpsertsSurviveTheirLoss(t *testing.T) {
 	})
 }
 
+func TestHotTrailers(t *testing.T) {
+	onEach(t, func(t *testing.T, b *bed) {
+		for policy, tail := range map[string]string{`strategy = "verify"`: setBody, `strategy = "inline"`: "(slug) DO NOTHING"} {
+			b.exec(fixture)
+			w := newTwins(b, policy+prepareAtOnce)
+			w.around("CREATE FUNCTION sweep(name) RETURNS void LANGUAGE plpgsql AS $$BEGIN EXECUTE format('DEALLOCATE %I', $1); END$$")
+			bind := func(slug, rev string) messages { return append(namedRun("s", slug, rev), syncMessage) }
+			sql := "INSERT INTO docs (org_id, slug, rev) VALUES ('us', $1, $2) ON CONFLICT " + tail + " RETURNING slug"
+			w.same(asUnnamed("SELECT 'kept'"), messages{&pg.Parse{Name: "s", Query: sql}, syncMessage})
+			w.same(bind("new", "1"), bind("ours", "1"), bind("ours", "malformed"), append(namedRun(""), syncMessage), bind("ours", "1"))
+			w.wantEvents(1, 3, 0)
+
+			w.proxied.request(inText("SELECT sweep(name::name) FROM pg_prepared_statements WHERE name <> 's'"))
+			w.same(bind("ours", "1"), bind("ours", "1"))
+			if got := w.proxied.request(bind("theirs", "1")); !strings.Contains(got, "23505") {
+				t.Errorf("%s at a foreign row gave %s", tail, got)
+			}
+			w.wantEvents(2, 5, 1)
+		}
+	})
+}
+
 func TestHotUpsertsFollowAReload(t *testing.T) {
 	b := onOne(t)
 	proxy := b.proxy(`mode = "observe"` + prepareAtOnce)

@@ -15,17 +15,18 @@ const headerSize = 5
 // A Request is all the messages with which a client runs one statement and ends its implicit transaction.
 // It borrows the bytes that it was read from.
 type Request struct {
-	// Form is Query or Parse.
+	// Form is the type of its first message: Query, Parse or Bind.
 	Form pgwire.Type
 	// Size is how many bytes its messages take.
 	Size int
+	// Text is nil for a Bind, whose statement the client has prepared before.
 	Text []byte
 	// Types is the end of the Parse message, from the text's terminator on.
 	Types []byte
 	// Describes is set if the client is owed a description of the result.
 	Describes bool
-	// Execute is the body of an Execute message that runs it.
-	Execute []byte
+	// Bind is the body of the client's Bind message, and Execute that of an Execute message that runs it.
+	Bind, Execute []byte
 
 	values []value
 	// resultFormats is the end of the Bind message.
@@ -43,8 +44,8 @@ var (
 	textResults = []byte{0, 0}
 )
 
-// Read reports whether the bytes are one whole request and nothing more: a Query, or the Parse, Bind,
-// optional Describe, Execute and Sync of the unnamed statement and portal. It reuses the memory of r.
+// Read reports whether the bytes are one whole request and nothing more: a Query, or the Bind, optional Describe, Execute
+// and Sync of the unnamed portal. A Parse may come first, if it is of the unnamed statement. It reuses the memory of r.
 func (r *Request) Read(p []byte) bool {
 	*r = Request{Size: len(p), values: r.values[:0]}
 	if len(p) == 0 || len(p) > MaxRequest {
@@ -58,7 +59,10 @@ func (r *Request) Read(p []byte) bool {
 		r.Describes, r.Execute, r.resultFormats = true, executeAll, textResults
 		return body.finished() && in.finished()
 	}
-	if !r.readParse(in.message(pgwire.Parse)) || !r.readBind(in.message(pgwire.Bind)) {
+	if r.Form == pgwire.Parse && !r.readParse(in.message(pgwire.Parse)) {
+		return false
+	}
+	if !r.readBind(in.message(pgwire.Bind)) {
 		return false
 	}
 	r.Describes = bytes.HasPrefix(in.rest, describePortal)
@@ -84,11 +88,15 @@ func (r *Request) readParse(body cursor) bool {
 }
 
 func (r *Request) readBind(body cursor) bool {
+	r.Bind = body.rest
 	portal := body.text()
 	statement := body.text()
 	formats := body.take(2 * body.count())
 	count := body.count()
-	if len(portal)+len(statement) > 0 || len(formats) > 2 && len(formats) != 2*count {
+	if len(portal) > 0 || len(statement) > 0 && r.Form == pgwire.Parse {
+		return false
+	}
+	if len(formats) > 2 && len(formats) != 2*count {
 		return false
 	}
 	for i := 0; i < count && !body.short; i++ {

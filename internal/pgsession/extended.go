@@ -155,7 +155,14 @@ func (c *conn) bind(h pgwire.Header) error {
 		return c.relay.Forward(h, nil)
 	}
 	m, key := message{Header: h}, string(portalName)
-	if !c.fresh(s) || s.effect == pgrewrite.Executes || s.plan != nil && s.plan.HasDryRun() {
+	fresh := c.fresh(s)
+	if fresh {
+		ran, err := c.runWithHotTrailer(&m, s)
+		if ran || err != nil {
+			return err
+		}
+	}
+	if !fresh || s.effect == pgrewrite.Executes || s.plan != nil && s.plan.HasDryRun() {
 		if h.Size > c.policy.Limits.StatementSize {
 			return c.rejectMessage(h, c.tooLong())
 		}

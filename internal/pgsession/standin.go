@@ -23,7 +23,10 @@ type standIn struct {
 	pgprepare.Template
 	c         *conn
 	statement *hotStatement
-	sent      *pglex.Statement
+	// sent is the statement that the template was lifted from, or nil for a Bind.
+	sent *pglex.Statement
+	// watcher sees the errors of the statement itself.
+	watcher pgwire.Watcher
 	// parse is for the messages that prepare the statement, bind for the rest up to the Bind, and run and sync for what follows.
 	parse, bind, run, sync pgwire.Request
 	// resend is set if the request must go as it came.
@@ -41,22 +44,58 @@ var (
 	allRows       = []byte{0, 0, 0, 0, 0}
 )
 
-// runHot runs the client's request as a hot statement if it can, and reports whether it has. st is the one statement of m.
-// The request stays unread in the client's buffer until it has run.
+// runHot runs the client's Query or Parse as a hot statement if it can, and reports whether it has. st is the one statement of m.
 func (c *conn) runHot(m *message, st *pglex.Statement) (ran bool, err error) {
+	if !st.Signs.Upsert() {
+		return false, nil
+	}
+	return c.standIn(m, func(in *standIn) (bool, error) {
+		if !in.Lift(st) {
+			return false, nil
+		}
+		s, err := c.hotTemplate(&in.Template, st)
+		if s == nil || s.plan == nil || !s.bounds.Admit(&in.Template) {
+			return false, err
+		}
+		c.client.Report.Rewrote(time.Since(c.now))
+		in.sent, in.watcher = st, s.watch
+		return in.runAs(s)
+	})
+}
+
+// runWithHotTrailer is runHot for the Bind of a statement that the client has prepared, and that is fresh.
+func (c *conn) runWithHotTrailer(m *message, bound *statement) (ran bool, err error) {
+	if bound.plan == nil || bound.plan.Trailer() == "" || bound.effect != pgrewrite.Plain || bound.size() > pgprepare.MaxRequest {
+		return false, nil
+	}
+	return c.standIn(m, func(in *standIn) (bool, error) {
+		s, err := c.hotTrailer(bound)
+		if s == nil || s.plan == nil {
+			return false, err
+		}
+		in.watcher = bound.request.Watcher
+		return in.runAs(s)
+	})
+}
+
+// standIn calls try if m starts a request that a hot statement may run. The request stays unread in the client's buffer until it has run.
+func (c *conn) standIn(m *message, try func(*standIn) (bool, error)) (ran bool, err error) {
 	limits := &c.policy.Limits
-	if !st.Signs.Upsert() || m.owned || !c.relay.AtRest() || limits.PrepareAfter == 0 || limits.CatalogTTL == 0 {
+	if m.owned || !c.relay.AtRest() || limits.PrepareAfter == 0 || limits.CatalogTTL == 0 {
 		return false, nil
 	}
 	in := standIns.Get().(*standIn)
+	in.c = c
 	// Nothing may follow the request in the buffer: a pipeline would lose a round trip while the session waits.
-	if in.Read(c.link.Client.Buffered()) && in.Lift(st) {
-		in.c, in.sent = c, st
-		ran, err = in.try()
+	if in.Read(c.link.Client.Buffered()) {
+		ran, err = try(in)
+	}
+	if errors.Is(err, errStopped) {
+		// A lookup has failed, and with it the client's first message.
+		return false, errors.Join(err, c.own(m))
 	}
 	if err != nil {
-		// The relay may still hold its requests, so it does not go back to the pool.
-		return false, errors.Join(err, c.own(m))
+		return false, err // The relay may still hold its requests, so it does not go back to the pool.
 	}
 	in.Forget()
 	*in = standIn{Template: in.Template, body: in.body}
@@ -64,13 +103,9 @@ func (c *conn) runHot(m *message, st *pglex.Statement) (ran bool, err error) {
 	return ran, nil
 }
 
-func (in *standIn) try() (ran bool, err error) {
+// runAs runs the request, unless the server will not bind the statement.
+func (in *standIn) runAs(s *hotStatement) (ran bool, err error) {
 	c := in.c
-	s, err := c.hotStatement(&in.Template, in.sent)
-	if s == nil || s.plan == nil || !s.bounds.Admit(&in.Template) {
-		return false, err
-	}
-	c.client.Report.Rewrote(time.Since(c.now))
 	in.statement = s
 	var tag []byte
 	if s.plan.MayRefuse() {
@@ -149,13 +184,15 @@ func (in *standIn) send(run *pgwire.Request) error {
 	relay, s := in.c.relay, in.statement
 	in.parse = pgwire.Request{Audience: pgwire.ToProxy, Watcher: in, StandsIn: in.Form}
 	in.bind = in.parse
-	run.Watcher, run.StandsIn = s.watch, in.Form
+	run.Watcher, run.StandsIn = in.watcher, in.Form
 	// The relay keeps its first failure to write, so the last message reports it.
 	var err error
 	send := func(t pgwire.Type, body []byte, request *pgwire.Request) { err = relay.Send(t, body, request) }
 
-	// The client's own message would have dropped the unnamed statement.
-	send(pgwire.Close, in.named(""), &in.parse)
+	if in.Form != pgwire.Bind {
+		// The client's own message would have dropped the unnamed statement.
+		send(pgwire.Close, in.named(""), &in.parse)
+	}
 	if s.parses != nil {
 		for _, name := range []string{s.canary, s.name, s.trailer} {
 			send(pgwire.Close, in.named(name), &in.parse)
@@ -166,9 +203,15 @@ func (in *standIn) send(run *pgwire.Request) error {
 		s.parses = nil
 		in.c.client.Report.Hot(report.Prepared)
 	}
-	send(pgwire.Describe, in.named(s.canary), &in.bind)
-	in.body = in.AppendBind(in.body[:0], s.name)
-	send(pgwire.Bind, in.body, &in.bind)
+	if in.Form == pgwire.Bind {
+		// This fails if the trailer is gone, and the client's statement is then skipped.
+		send(pgwire.Describe, in.named(s.trailer), &in.bind)
+		send(pgwire.Bind, in.Bind, run)
+	} else {
+		send(pgwire.Describe, in.named(s.canary), &in.bind)
+		in.body = in.AppendBind(in.body[:0], s.name)
+		send(pgwire.Bind, in.body, &in.bind)
+	}
 	if in.Describes {
 		send(pgwire.Describe, unnamedPortal, run)
 	}
@@ -213,13 +256,14 @@ func (in *standIn) giveUp() {
 // consume takes the request from the client's buffer.
 func (in *standIn) consume() {
 	c := in.c
-	var unnamed *statement
-	if in.Form == pgwire.Parse && !in.bind.Failed {
+	switch {
+	case in.Form == pgwire.Parse && !in.bind.Failed:
 		// The client may bind its unnamed statement again. The server is given it only then.
 		splice := &pgrewrite.Splice{Text: slices.Clone(in.Text), To: len(in.Text)}
-		unnamed = &statement{splice: splice, types: slices.Clone(in.Types), mode: in.sent.Mode, lost: true}
+		c.statements.set("", &statement{splice: splice, types: slices.Clone(in.Types), mode: in.sent.Mode, lost: true})
+	case in.Form != pgwire.Bind:
+		c.statements.set("", nil)
 	}
-	c.statements.set("", unnamed)
 	c.link.Client.Discard(in.Size)
 }
 
@@ -230,7 +274,7 @@ func (in *standIn) Amend(n *pgwire.Notice) pgwire.Amendment {
 	switch {
 	case strings.HasPrefix(n.Code, operatorIntervention):
 		return pgwire.Unchanged
-	case n.Code == lockNotAvailable || n.Code == deadlockDetected:
+	case in.sent != nil && (n.Code == lockNotAvailable || n.Code == deadlockDetected):
 		// The server's parser points at the table whose lock it was waiting for.
 		n.Position = int32(pgprepare.TablePosition(in.sent))
 		return pgwire.Changed

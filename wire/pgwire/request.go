@@ -23,7 +23,7 @@ type Request struct {
 	OwnReady bool
 	// MayCopy must be set if the server could answer with CopyInResponse.
 	MayCopy bool
-	// StandsIn, if not zero, is the Query or Parse of the client's in whose place the proxy runs a statement that it has prepared.
+	// StandsIn, if not zero, is the client's message for which the proxy runs statements that it has prepared.
 	// The replies then look like those to that message. For a Parse, a Bind of the proxy's own answers the client's Parse and Bind.
 	StandsIn Type
 

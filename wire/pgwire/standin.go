@@ -1,6 +1,6 @@
 package pgwire
 
-// This file shapes the replies to a request that StandsIn for a client's Query or Parse.
+// This file shapes the replies to a request that StandsIn for a client's message.
 
 // parsedAndBound is what a client is owed for its Parse and its Bind.
 var parsedAndBound = appendHeader(appendHeader(nil, parseComplete, 0), bindComplete, 0)
