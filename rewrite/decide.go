@@ -251,14 +251,14 @@ func (w *Write) changesNothing() bool {
 }
 
 // meetsOnlyOwnRows reports whether the keys alone keep an upsert from every other tenant's rows.
-// A Merge never relies on that: its guard is cheap, and still holds when a key has been added.
+// A Merge relies on that only if its own text names the tenant, since the keys may have changed since they were read.
 func (b *Binding) meetsOnlyOwnRows(w *Write) bool {
 	keys, complete := b.Table.Keys, !b.Table.UnseenKeys && b.Table.Sight == Whole
 	if w.Route == ByNamedKey {
 		keys, complete = w.Keys, len(w.Keys) > 0
 	}
 	// A column that the facts lack may be in a key that they lack too.
-	if w.Kind == Merge || w.Route == ByJoin || !complete || slices.Contains(w.Named, NoColumn) {
+	if w.Kind == Merge && !b.HoldsTenant(w.Target) || w.Route == ByJoin || !complete || slices.Contains(w.Named, NoColumn) {
 		return false
 	}
 	return !slices.ContainsFunc(keys, func(key Key) bool { return !b.HoldsTenant(key) })

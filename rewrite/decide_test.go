@@ -55,6 +55,11 @@ func TestWhetherAWriteCanMeetAForeignRow(t *testing.T) {
 	named := func(kind Kind, keys ...Key) Write {
 		return Write{Kind: kind, Route: ByNamedKey, Keys: keys, Can: canAll}
 	}
+	listing := func(target, key Key) Write {
+		merge := named(Merge, key)
+		merge.Target = target
+		return merge
+	}
 	with := func(change func(*Table)) func(*Table) {
 		return func(t *Table) {
 			keysHoldTenant(t)
@@ -67,6 +72,9 @@ func TestWhetherAWriteCanMeetAForeignRow(t *testing.T) {
 		{name: "REPLACE", change: keysHoldTenant, write: write(Replace), want: trusts},
 		{name: "IGNORE", change: keysHoldTenant, write: write(Ignore), want: trusts},
 		{name: "a merge keeps its guard", change: keysHoldTenant, write: write(Merge, sent(body)), want: checked},
+		{name: "a merge by a key that holds the tenant", write: named(Merge, notes().Keys[1]), want: checked},
+		{name: "a merge that lists that key", write: listing(notes().Keys[1], notes().Keys[1]), want: trusts},
+		{name: "a merge that lists it for a looser key", write: listing(notes().Keys[1], notes().Keys[0]), want: checked},
 		{name: "a target that holds the tenant", write: named(Skip, notes().Keys[1]), want: trusts},
 		{name: "a target that may be either key", write: named(Skip, notes().Keys...), want: checked},
 		{name: "a target that the facts lack", change: keysHoldTenant, write: named(Skip), want: checked},

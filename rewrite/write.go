@@ -13,6 +13,8 @@ type Write struct {
 	Route Route
 	// Keys lists the keys that the conflict target can stand for, if the Route is ByNamedKey.
 	Keys []Key
+	// Target holds the stored columns that the conflict target itself lists. Whatever key the server takes for it has them.
+	Target Key
 	// Can is the ways in which the dialect is able to check this statement.
 	Can Abilities
 	// Unable may say why Can lacks a way that the policy could ask for. It completes "it ran as sent, since ".

@@ -61,6 +61,12 @@ func (b *builder) describe(w *write, t *Target) *rewrite.Write {
 		if w.conflict.given || !w.doNothing {
 			described.Route, described.Keys = rewrite.ByNamedKey, t.describeKeys(b.candidates(&w.conflict, t.Table))
 		}
+		// What a view's column stands for is a fact, and may be stale.
+		if !t.View {
+			for _, name := range w.conflict.columns {
+				described.Target.Columns = append(described.Target.Columns, t.id(name))
+			}
+		}
 	case w.verb == mergeVerb:
 		described.Route = rewrite.ByJoin
 		for _, a := range w.arms {
