@@ -35,7 +35,7 @@ func Open(driverName, dsn, policyFile string, options ...Option) (*sql.DB, error
 		return nil, fmt.Errorf("sqlitefence: %w", err)
 	}
 	for _, warning := range p.Warnings() {
-		s.log.Warn("policy warning", "warning", warning)
+		s.log.Warn("the policy may not mean what it says", "warning", warning)
 	}
 	bare, err := sql.Open(driverName, dsn)
 	if err != nil {

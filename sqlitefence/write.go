@@ -187,17 +187,11 @@ func (w write) probe(plan *sqliterewrite.Plan) (outcome rewrite.Outcome, again b
 	if err == nil {
 		return plan.Outcome, false
 	}
-	signal, found := sqliterewrite.ReadSignal(w.mark, err.Error())
-	switch {
-	case !found:
-		return plan.WithoutVerdict(), false
-	case signal.Kind == sqliterewrite.Stale:
-		return outcome, true
-	case signal.Kind == sqliterewrite.Mixed:
-		return rewrite.Outcome{Kind: plan.Kind, Action: rewrite.WouldReject, Table: plan.Table, Rejection: signal.Rejection()}, false
+	signal, _ := sqliterewrite.ReadSignal(w.mark, err.Error())
+	if signal.Crosses() {
+		w.reporter.Refusal(w.Origin(), signal.Refusal, policy.Observe)
 	}
-	w.reporter.Refusal(w.Origin(), signal.Refusal, policy.Observe)
-	return plan.Outcome, false
+	return plan.AfterProbe(signal), signal.Kind == sqliterewrite.Stale
 }
 
 // translate turns the error of a statement that the fence has changed into the one that the app gets.

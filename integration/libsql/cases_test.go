@@ -34,6 +34,11 @@ func TestCases(t *testing.T) {
 	}
 }
 
+func TestObserveTellsTheTruth(t *testing.T) {
+	t.Parallel()
+	cases.Truth(t, &dialect{server: testbed.NewSqld(t, testbed.SqldOptions{}), release: testbed.Release{Product: testbed.ProductLibSQL}})
+}
+
 // As text, a statement goes over HTTP. Prepared, it is stored, and goes over a WebSocket.
 const (
 	asText     = "text"

@@ -163,9 +163,12 @@ func TestAFailedLookupIsNoPass(t *testing.T) {
 	contains(t, newHTTP(t, enforcing.Addr).do(execute(foreignUpsert), transaction(foreignUpsert), closeStream), "pragma_table_xxxxx")
 	foreignRowIsIntact(t, newHTTP(t, server.Addr))
 
-	observing := startProxy(t, listener+fence+"mode = 'observe'")
+	observing := startProxy(t, listener+fence+"[[table]]\nname = 'notes'\nmode = 'observe'")
 	contains(t, newHTTP(t, observing.Addr).do(execute(ownUpsert), closeStream), `"affected_row_count":1`)
 	if observing.Metric("fenceproxy_upserts_total", "action=unverified") != 1 {
 		t.Error("the statement was not counted as unverified")
 	}
+	eventually(t, "the log names the table and the cause", func() bool {
+		return strings.Contains(observing.Log(), `table=notes why="its table could not be looked up"`)
+	})
 }

@@ -26,6 +26,7 @@ func TestCases(t *testing.T) {
 		check(t, err)
 		cases.Suite{Dir: "testdata"}.Run(t, d)
 		cases.Suite{Dir: "../testdata", Portable: true}.Run(t, d)
+		t.Run("observe tells the truth", func(t *testing.T) { cases.Truth(t, d) })
 	})
 }
 

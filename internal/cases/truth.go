@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/fenceproxy/fenceproxy/internal/testbed"
@@ -48,8 +49,9 @@ func Truth(t *testing.T, dialect Dialect) {
 			t: t, dialect: dialect, admin: admin, observer: observer,
 			direct: dialect.Connect(t, way), enforced: enforcer.Connect(t, way), observed: observer.Connect(t, way),
 		}
+		tenants := truthTenants(dialect, policy)
 		for range statementsPerPolicy {
-			sql, oneRow := generateWrite(random)
+			sql, oneRow := generateWrite(random, tenants)
 			finding, err := trial.try(Statement{SQL: dialect.Translate(sql)}, oneRow)
 			if err != nil {
 				t.Fatalf("%s\nsent as %s, under %q: %v", sql, way, policy, err)
@@ -70,10 +72,21 @@ func Truth(t *testing.T, dialect Dialect) {
 	}
 }
 
+// truthTenants lists the tenants that statements name. SQLite stamps a NULL too, if the connection has a tenant.
+func truthTenants(dialect Dialect, policy string) []string {
+	tenants := []string{"?{'us'}", "'us'", "?{'them'}"}
+	product := dialect.Release().Product
+	stampsNull := product == testbed.ProductSQLite || product == testbed.ProductLibSQL
+	if stampsNull && strings.Contains(policy, asTenant) {
+		return tenants
+	}
+	return append(tenants, "NULL")
+}
+
 // generateWrite returns a statement that changes every row which it reaches, and whether it sends just one row.
-func generateWrite(random *rand.Rand) (sql string, oneRow bool) {
+func generateWrite(random *rand.Rand, tenants []string) (sql string, oneRow bool) {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
-	tenant := func() string { return pick("?{'us'}", "'us'", "?{'them'}", "NULL") }
+	tenant := func() string { return pick(tenants...) }
 	id := 1 + random.IntN(7)
 	// A row's slug goes with its id, so that it meets the same stored row by either key.
 	row := func(id int) string { return fmt.Sprintf("(?{%d}, %s, '%c', 7, 7)", id, tenant(), 'a'+id-1) }

@@ -46,6 +46,7 @@ func errorFor(signal sqliterewrite.Signal, raised *hrana.Error, mark string) *hr
 		words, code, extended = "database schema has changed", "SQLITE_SCHEMA", "SQLITE_SCHEMA"
 	case sqliterewrite.Mixed:
 		return &hrana.Error{Message: signal.Rejection().Error(), Code: codeRejected}
+	case sqliterewrite.Stamped: // Only a probe raises it, and no client hears a probe's error.
 	}
 	answer := &hrana.Error{Message: signalWords.ReplaceAllLiteralString(raised.Message, words), Code: code}
 	if strings.Contains(answer.Message, mark) {

@@ -11,7 +11,6 @@ import (
 	"github.com/fenceproxy/fenceproxy/internal/catalog"
 	"github.com/fenceproxy/fenceproxy/internal/hrana"
 	"github.com/fenceproxy/fenceproxy/internal/sqliterewrite"
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/tenant"
 )
@@ -104,7 +103,7 @@ func (s *stream) plan(statement sqliterewrite.Statement, request sqliterewrite.R
 // planSize is about how many bytes a plan takes beside its texts.
 const planSize = 512
 
-// planWithoutFacts decides about a statement whose lookup has failed. It runs only where no rule is enforced.
+// planWithoutFacts decides about a statement whose lookup has failed. It runs only if no enforced rule can apply to it.
 func planWithoutFacts(statement sqliterewrite.Statement, request sqliterewrite.Request, err error) (*sqliterewrite.Plan, error) {
 	if broken, ok := errors.AsType[linkError](err); ok {
 		return nil, broken.error
@@ -114,8 +113,8 @@ func planWithoutFacts(statement sqliterewrite.Statement, request sqliterewrite.R
 	if isServers && failure.Code == codeTimeout {
 		return nil, failure
 	}
-	if !slices.ContainsFunc(request.Policy.Rules(), func(rule policy.Rule) bool { return rule.Mode == policy.Enforce }) {
-		return &sqliterewrite.Plan{SQL: statement.Text, Outcome: rewrite.Outcome{Action: rewrite.Unverified}}, nil
+	if !rewrite.MayEnforce(request.Policy, statement.Table()) {
+		return statement.Unplanned(), nil
 	}
 	if isServers {
 		return nil, failure

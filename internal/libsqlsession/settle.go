@@ -27,7 +27,8 @@ func (s *stream) settle(p *program, outcomes *hrana.Outcomes) error {
 		return s.settleUnparsed(p, failure)
 	}
 	j.parsed = true
-	j.outcomes.Rest, j.outcomes.Trailer = outcomes.Rest, outcomes.Trailer
+	j.outcomes.Rest = outcomes.Rest
+	j.outcomes.Trailer = outcomes.Trailer
 	for i := p.first; i < p.limit && outcomes.Steps != nil; i++ {
 		next, place := &j.steps[i], p.placeOf(i)
 		outcome := outcomes.Steps[place]
@@ -100,23 +101,20 @@ func (s *stream) judge(next *step, outcome, probe *hrana.Outcome) (again bool, e
 
 // reportProbe says what enforce would have done with an observed statement.
 func (s *stream) reportProbe(from source, plan *sqliterewrite.Plan, probe *hrana.Outcome) {
+	if probe != nil && probe.Succeeded() {
+		s.Report.Outcome(from, plan.Outcome)
+		return
+	}
 	var signal sqliterewrite.Signal
 	if probe != nil && probe.Error != nil {
 		signal, _ = sqliterewrite.ReadSignal(s.fence.mark, probe.Error.Message)
 	}
-	switch {
-	case signal.Kind == sqliterewrite.Mixed:
-		s.Report.Opaque(from.Origin(), signal.Rejection(), rewrite.WouldReject)
-	case signal.Kind == sqliterewrite.Refused || signal.Kind == sqliterewrite.Denied:
-		s.Report.Outcome(from, plan.Outcome)
+	if signal.Kind == sqliterewrite.Stale {
+		s.planner.Disprove(plan)
+	}
+	s.Report.Outcome(from, plan.AfterProbe(signal))
+	if signal.Crosses() {
 		s.Report.Refusal(from.Origin(), signal.Refusal, policy.Observe)
-	case probe != nil && probe.Succeeded():
-		s.Report.Outcome(from, plan.Outcome)
-	default:
-		if signal.Kind == sqliterewrite.Stale {
-			s.planner.Disprove(plan)
-		}
-		s.Report.Outcome(from, plan.WithoutVerdict())
 	}
 }
 
@@ -162,7 +160,7 @@ func (s *stream) judgeFailure(next *step, outcome *hrana.Outcome) (again bool, e
 	} else {
 		s.Report.Outcome(from, plan.Outcome)
 	}
-	if signal.Kind == sqliterewrite.Refused || signal.Kind == sqliterewrite.Denied {
+	if signal.Crosses() {
 		s.Report.Refusal(from.Origin(), signal.Refusal, policy.Enforce)
 	}
 	if !signalled {

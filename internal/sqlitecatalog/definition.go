@@ -9,9 +9,10 @@ import (
 )
 
 // readDefinition takes from CREATE TABLE what no pragma shows: collations, the expressions
-// of generated columns, and ON CONFLICT clauses.
+// of generated columns, AUTOINCREMENT, and ON CONFLICT clauses.
 func (t *Table) readDefinition() error {
 	tokens := sqlitelex.Cut(t.SQL)
+	t.Autoincrement = tokens.Holds(tokens.All(), "autoincrement")
 	open := tokens.Find(tokens.All(), "(")
 	for position, item := range tokens.Split(tokens.Inside(open)) {
 		if tokens.IsAny(item.First, "constraint", "primary", "unique", "check", "foreign") {

@@ -21,6 +21,9 @@ type Table struct {
 	ForeignKeys []rewrite.ForeignKey // Key is empty where the schema leaves it to the parent's primary key
 	Triggers    []string             // the CREATE TRIGGER statements
 
+	// Autoincrement is set if SQLite picks no rowid that the table has ever had.
+	Autoincrement bool
+
 	// SQL is the CREATE statement, and SchemaRow the rowid of its entry in sqlite_schema.
 	SQL, SchemaRow string
 	// Fingerprint is what FingerprintSQL gave when the facts were read.

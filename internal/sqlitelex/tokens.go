@@ -134,6 +134,20 @@ func (t *Tokens) Holds(in Span, words ...string) bool {
 	return false
 }
 
+// Calls reports whether a span calls the function, at any depth. A table's name after INTO has a bracket behind it too.
+func (t *Tokens) Calls(in Span, function string) bool {
+	for i := in.First; i < in.Limit; i++ {
+		if !t.Is(i+1, "(") || t.Is(i-1, "into") {
+			continue
+		}
+		name, _ := t.Name(i)
+		if SameName(name, function) {
+			return true
+		}
+	}
+	return false
+}
+
 // Split cuts a span at the commas that are outside any brackets.
 func (t *Tokens) Split(list Span) []Span {
 	var items []Span

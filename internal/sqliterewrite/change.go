@@ -43,8 +43,11 @@ func (p *planner) spellChange(m *meeting, r rows, pin string) {
 		return
 	}
 	// The probe is another text, so it has a planner of its own.
-	prober, reporting := *p, *m
-	prober.edits, reporting.Miss, reporting.Permits = nil, rewrite.Report, nil
+	prober := *p
+	prober.edits = nil
+	reporting := *m
+	reporting.Miss = rewrite.Report
+	reporting.Permits = nil
 	prober.probeChange(&reporting, r)
 	if prober.unspellable == "" {
 		p.plan.IfNoRow = prober.edits.apply(p.Text)

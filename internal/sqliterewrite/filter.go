@@ -58,10 +58,29 @@ const (
 
 func (in *insert) filter(s *source, pin string, stages []stage, pass string) *choice {
 	filter := &choice{}
+	if in.plan.Observing {
+		in.addParamOrder(filter)
+	}
 	in.addPin(filter, pin)
 	in.addPermits(filter, in.first, rows{sent: s.sent})
 	in.addStages(filter, s, stages, pass)
 	return filter
+}
+
+// addParamOrder adds an arm that is never taken, and lists the parameters which follow the source. A probe's filter
+// copies expressions from the conflict clauses ahead of them, and SQLite numbers a named parameter where it first stands.
+func (in *insert) addParamOrder(filter *choice) {
+	var params []string
+	named := false
+	for i := in.source.Limit; i < in.All().Limit; i++ {
+		if in.Kind(i) == sqlitelex.Param {
+			params = append(params, in.copyOf(span{First: i, Limit: i + 1}, nil))
+			named = named || in.Raw(i)[0] != '?'
+		}
+	}
+	if named {
+		filter.when("0", "0 IN ("+strings.Join(params, ", ")+")")
+	}
 }
 
 // addStages adds the lookups to a filter. pass is its value for a row that has been settled with no fault.

@@ -143,13 +143,32 @@ func (in *insert) spell() {
 // spellProbe makes a statement that inserts no row, and raises where enforce would.
 func (in *insert) spellProbe() {
 	stages := in.stages()
-	judged := in.first.Action == rewrite.Observed && len(in.first.Permits) > 0
-	if !judged && !slices.ContainsFunc(stages, func(s stage) bool { return guarded(s.meeting) }) {
+	s := in.newSource(false)
+	// Only the values show whether a tenant column that the statement lists would be stamped.
+	listedTenant := in.plan.Unstamped != "" && s.position(in.target.Binding.Tenants[0]) < s.given
+	if listedTenant {
+		in.plan.Unstamped = ""
+	}
+	judgesRows := in.first.Action == rewrite.Observed && (len(in.first.Permits) > 0 || listedTenant)
+	if !judgesRows && !slices.ContainsFunc(stages, func(s stage) bool { return guarded(s.meeting) }) {
 		return
 	}
-	s := in.newSource(false)
-	s.spell(in.filter(s, in.pinKeys(), stages, dropRow), dropRow, false)
+	filter := in.filter(s, in.pinKeys(), stages, dropRow)
+	if listedTenant {
+		filter = in.withStampCheck(filter, s)
+	}
+	s.spell(filter, dropRow, false)
 	in.dropUnspellableProbe()
+}
+
+// withStampCheck has a probe signal a NULL tenant. That comes after the filter has seen every row, since a refusal is graver.
+func (in *insert) withStampCheck(filter *choice, s *source) *choice {
+	column := in.target.Binding.Tenants[0]
+	unnamed := "EXISTS (SELECT 1 FROM " + givenRows + " WHERE " + valueName(s.position(column)) + " IS NULL)"
+	both := &choice{}
+	both.when("EXISTS (SELECT 1 FROM "+sentRows+" WHERE "+filter.otherwise(dropRow)+")", dropRow)
+	both.when(unnamed, in.raise(Stamped, "'"+spellFields(in.table.Columns[column].Name)+"'"))
+	return both
 }
 
 // guarded reports whether a meeting, which may be nil, has checks to spell.

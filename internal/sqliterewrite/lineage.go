@@ -30,6 +30,7 @@ func (p *planner) tenantColumn(lineage *rewrite.Lineage) *sqlitecatalog.Column {
 // An ancestry is the query that follows one of a row's keys to a tenant. It joins, since SQLite's parser has little room for nesting.
 type ancestry struct {
 	*planner
+	// like is the column as whose values the tenants are compared.
 	like    *sqlitecatalog.Column
 	tables  int
 	joins   strings.Builder
@@ -129,8 +130,10 @@ func (p *planner) sameLineage(lineage *rewrite.Lineage, other row) string {
 	none := coalesce(given) + " IS NULL"
 	for _, parent := range lineage.Parents {
 		if parent.Declared {
-			table, on, _ := (&ancestry{planner: p, like: p.tenantColumn(lineage)}).join(parent, p.stored)
-			none += " AND (NOT (" + each(parent.Columns, p.stored, " IS NOT NULL") + ") OR EXISTS (SELECT 1 FROM " + table + " WHERE " + on + "))"
+			a := &ancestry{planner: p, like: p.tenantColumn(lineage)}
+			table, on, _ := a.join(parent, p.stored)
+			namesNone := not(each(parent.Columns, p.stored, " IS NOT NULL"))
+			none += " AND (" + namesNone + " OR EXISTS (SELECT 1 FROM " + table + " WHERE " + on + "))"
 		}
 	}
 	return same.otherwise(none)

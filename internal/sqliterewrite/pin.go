@@ -60,11 +60,10 @@ func (p *planner) pinAlone(pin string) {
 	}
 	var guard choice
 	p.addPin(&guard, pin)
-	switch {
-	case p.kind != rewrite.Insert:
-		p.addCondition(p.change.where, guard.otherwise("1"))
-	default:
+	if p.kind == rewrite.Insert {
 		p.surround(p.source, "SELECT * FROM (", ") WHERE "+guard.otherwise("1"))
+	} else {
+		p.addCondition(p.change.where, guard.otherwise("1"))
 	}
 }
 

@@ -42,12 +42,9 @@ func (p *planner) run() error {
 	if err != nil {
 		return err
 	}
-	var inTriggers rewrite.Outcome
-	if p.target != nil && p.resolution == sqlitecatalog.Replace {
-		inTriggers, err = p.checkTriggers()
-		if err != nil {
-			return err
-		}
+	inTriggers, err := p.checkTriggers()
+	if err != nil {
+		return err
 	}
 	switch {
 	case p.target == nil:
@@ -95,7 +92,8 @@ func (p *planner) fetchTarget() error {
 		target, err = p.session.lookup(name, p.request)
 	}
 	p.plan.basis = append(p.plan.basis, lookup{name, target})
-	p.plan.Target, p.target = target, target
+	p.plan.Target = target
+	p.target = target
 	if target != nil {
 		p.table = target.Facts
 		p.plan.Table = p.table.Name.Name
@@ -129,7 +127,9 @@ func (p *planner) cannotSpell(why string) { p.unspellable = cmp.Or(p.unspellable
 
 // giveUp makes the statement opaque. One that is let through goes as it was sent.
 func (p *planner) giveUp(outcome rewrite.Outcome) {
-	p.plan.Outcome, p.plan.IfNoRow, p.edits = outcome, "", nil
+	p.plan.Outcome = outcome
+	p.plan.IfNoRow = ""
+	p.edits = nil
 }
 
 func (p *planner) finish() {
@@ -139,14 +139,15 @@ func (p *planner) finish() {
 		p.numberParams()
 		p.plan.Probe = p.edits.apply(p.Text)
 	default:
-		p.plan.SQL, p.plan.edits = p.edits.apply(p.Text), p.edits
+		p.plan.SQL = p.edits.apply(p.Text)
+		p.plan.edits = p.edits
 	}
 }
 
 // planUnreadable lets a statement through only if the policy would have no say in it, however it goes on.
 func (p *planner) planUnreadable() {
 	kind := p.plan.Kind
-	if p.kind != rewrite.Delete && slices.ContainsFunc(p.table.Keys, func(key sqlitecatalog.Key) bool { return p.resolutionFor(&key) == sqlitecatalog.Replace }) {
+	if p.mayReplace() {
 		kind = rewrite.Replace
 	}
 	// An UPDATE that was not read may assign any column.
@@ -175,7 +176,7 @@ func (p *planner) abilities(kind rewrite.Kind) (can rewrite.Abilities, unable st
 	switch {
 	case kind == rewrite.Ignore && p.table.Type != sqlitecatalog.Ordinary:
 		return 0, "a view or a virtual table takes no conflict clause"
-	case p.Holds(p.All(), "changes"):
+	case p.Calls(p.All(), "changes"):
 		return rewrite.CanInline, "a check ahead of it would alter what changes() returns"
 	}
 	return rewrite.CanInline | rewrite.CanObserve, ""
@@ -192,7 +193,8 @@ func (p *planner) note(outcome rewrite.Outcome) {
 	if outcome.Action > p.plan.Action || p.plan.Action == rewrite.Unfenced {
 		p.plan.Outcome = outcome
 	}
-	p.plan.Kept, p.plan.Observing = kept, outcome.Observing
+	p.plan.Kept = kept
+	p.plan.Observing = outcome.Observing
 }
 
 // describe lists the assignments that take effect. Of several to one column, that is the rightmost.
@@ -225,6 +227,14 @@ func (w *write) describe(table *sqlitecatalog.Table, c change) (described []rewr
 // resolutionFor says what SQLite does about a conflict on a key that no clause takes.
 func (w *write) resolutionFor(key *sqlitecatalog.Key) sqlitecatalog.Resolution {
 	return cmp.Or(w.resolution, key.OnConflict)
+}
+
+// mayReplace reports whether the write can collide on a key that is resolved by REPLACE.
+func (p *planner) mayReplace() bool {
+	replaces := func(key sqlitecatalog.Key) bool {
+		return p.resolutionFor(&key) == sqlitecatalog.Replace && p.mayCollide(p.table, &key)
+	}
+	return p.kind != rewrite.Delete && slices.ContainsFunc(p.table.Keys, replaces)
 }
 
 // replacesNull reports whether SQLite stores the column's default in place of a NULL.

@@ -47,7 +47,7 @@ type Plan struct {
 	// SQL is sent in place of the statement, and may be the same text.
 	SQL string
 	// Probe, if there is one, is sent just before SQL and with the same arguments, to see what enforce would do.
-	// It writes nothing. Its signal is only reported, and any other error of its own means Outcome.WithoutVerdict.
+	// It writes nothing, and its error is only reported: see AfterProbe.
 	Probe string
 	// IfNoRow, if there is one, is a probe to send after a bounded statement that has changed no row. It signals a
 	// foreign row that the bound left out. The tables and changes() are then as they were, so the app cannot tell.
@@ -100,8 +100,9 @@ func (s *Session) Plan(statement Statement, request Request) (*Plan, error) {
 
 // Unplanned is the plan for a Write whose facts cannot be had, where rewrite.MayEnforce lets it run as it is.
 func (s Statement) Unplanned() *Plan {
+	w := readWrite(s.Text)
 	return &Plan{SQL: s.Text, Outcome: rewrite.Outcome{
-		Kind: readWrite(s.Text).statedKind(), Action: rewrite.Unverified, Observing: true, Why: "its table could not be looked up",
+		Kind: w.statedKind(), Action: rewrite.Unverified, Table: w.table.Name, Observing: true, Why: "its table could not be looked up",
 	}}
 }
 
@@ -115,6 +116,17 @@ func (s *Session) Holds(plan *Plan, p *policy.Policy) bool {
 		}
 	}
 	return plan.policy == p
+}
+
+// Serves is Holds for a plan that another session may have made. It looks up the facts that this session lacks.
+func (s *Session) Serves(plan *Plan, request Request) (bool, error) {
+	for _, l := range plan.basis {
+		target, err := s.lookup(l.name, request)
+		if err != nil || target != l.target {
+			return false, err
+		}
+	}
+	return plan.policy == request.Policy, nil
 }
 
 // Disprove drops the facts that a plan was made from, for every session.

@@ -1,6 +1,7 @@
 package sqliterewrite
 
 import (
+	"cmp"
 	"net/url"
 	"strconv"
 	"strings"
@@ -20,6 +21,8 @@ type Signal struct {
 	Violation Violation
 	// Rollback is set if the violation would have ended the transaction. The caller must send ROLLBACK, and ignore its error.
 	Rollback bool
+	// Column is the tenant column, if the signal is Stamped.
+	Column string
 }
 
 // A SignalKind is why a guard stopped its statement.
@@ -31,6 +34,7 @@ const (
 	Denied  SignalKind = "denied"  // a row failed a permit: the answer is SQLITE_AUTH, worded by rewrite.PermissionDenied
 	Stale   SignalKind = "stale"   // the facts no longer hold: call Session.Disprove, plan again and run that
 	Mixed   SignalKind = "mixed"   // its rows cannot be fenced together: the answer is Signal.Rejection
+	Stamped SignalKind = "stamped" // a probe has found a NULL tenant, which enforce would fill in
 )
 
 // SQLite's extended result codes for a unique violation.
@@ -65,8 +69,28 @@ func (s Signal) Rejection() *rewrite.Rejection {
 	}
 }
 
+// AfterProbe returns the plan's outcome once its probe has failed with a signal, which is zero for any other error.
+// The caller reports the Refusal of a signal that Crosses.
+func (p *Plan) AfterProbe(signal Signal) rewrite.Outcome {
+	outcome := p.Outcome
+	switch signal.Kind {
+	case Refused, Denied:
+	case Stamped:
+		outcome.Unstamped = signal.Column
+	case Mixed:
+		outcome.Action = rewrite.WouldReject
+		outcome.Rejection = signal.Rejection()
+	default:
+		return p.WithoutVerdict()
+	}
+	return outcome
+}
+
+// Crosses reports whether the signal has a Refusal.
+func (s Signal) Crosses() bool { return s.Kind == Refused || s.Kind == Denied }
+
 // A signal is spelt MARK:kind:table:reason:spared:crossing:code:rollback:key:index:column:...; and ends after the
-// fields that its kind needs. Each is URL-encoded.
+// fields that its kind needs. Stamped has its column after the table. Each field is URL-encoded.
 const (
 	fieldSeparator = ":"
 	signalEnd      = ";"
@@ -87,12 +111,15 @@ func ReadSignal(mark, message string) (signal Signal, found bool) {
 	signal.Kind = SignalKind(fields[0])
 	switch {
 	case len(fields) == 2 && (signal.Kind == Stale || signal.Kind == Mixed):
+	case len(fields) == 3 && signal.Kind == Stamped:
+		signal.Column = fields[2]
 	case len(fields) == 5 && signal.Kind == Denied:
 		signal.Refusal = readRefusal(fields[2:])
 	case len(fields) >= 9 && signal.Kind == Refused:
 		code, _ := strconv.Atoi(fields[5])
 		signal.Refusal = readRefusal(fields[2:])
-		signal.Rollback, signal.Key = fields[6] == "rollback", fields[7]
+		signal.Rollback = fields[6] == "rollback"
+		signal.Key = fields[7]
 		signal.Violation = Violation{Code: code, Table: fields[1], Index: fields[8], Columns: fields[9:]}
 	default:
 		return Signal{}, false
@@ -149,27 +176,29 @@ func (p *planner) keyPiece(key *sqlitecatalog.Key) string {
 	if key == nil {
 		return "'" + spellFields(strconv.Itoa(ConstraintRowid), "", "", "", "rowid") + "'"
 	}
-	code, name, index := ConstraintUnique, key.Index, ""
-	var columns []string
-	for _, part := range key.Parts {
-		if part.Expr != nil {
-			index, columns = key.Index, nil
-			break
-		}
-		columns = append(columns, p.table.Columns[part.Column].Name)
-	}
-	switch {
-	case key.Primary:
-		code = ConstraintPrimaryKey
-	case key.Index == "":
-		code, columns = ConstraintRowid, []string{"rowid"}
-	}
-	if name == "" {
-		name = "rowid"
-	}
+	violation := p.violationOf(key)
 	rollback := ""
 	if p.resolutionFor(key) == sqlitecatalog.Rollback {
 		rollback = "rollback"
 	}
-	return "'" + spellFields(strconv.Itoa(code), rollback, name, index) + spellFields(columns...) + "'"
+	name := cmp.Or(key.Index, "rowid")
+	return "'" + spellFields(strconv.Itoa(violation.Code), rollback, name, violation.Index) + spellFields(violation.Columns...) + "'"
+}
+
+// violationOf returns what SQLite reports of a conflict on the key.
+func (p *planner) violationOf(key *sqlitecatalog.Key) Violation {
+	if key.Index == "" && !key.Primary {
+		return Violation{Code: ConstraintRowid, Columns: []string{"rowid"}}
+	}
+	violation := Violation{Code: ConstraintUnique}
+	if key.Primary {
+		violation.Code = ConstraintPrimaryKey
+	}
+	for _, part := range key.Parts {
+		if part.Expr != nil {
+			return Violation{Code: violation.Code, Index: key.Index}
+		}
+		violation.Columns = append(violation.Columns, p.table.Columns[part.Column].Name)
+	}
+	return violation
 }

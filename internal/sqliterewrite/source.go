@@ -33,6 +33,8 @@ type source struct {
 	// repeated has the values of the only row, if sent is to repeat them. unrepeatable is set if it has met one that it cannot.
 	repeated     []span
 	unrepeatable bool
+	// rowidKey is a key that is computed from the rowid, if the table has one.
+	rowidKey *sqlitecatalog.Key
 }
 
 // listedColumns returns the column for each value of a sent row.
@@ -52,8 +54,11 @@ func (w *write) listedColumns(table *sqlitecatalog.Table) (columns []rewrite.Col
 }
 
 func (in *insert) newSource(repeats bool) *source {
-	s := &source{planner: in.planner, columns: in.listedColumns(in.table), fallbacks: map[int]string{}}
-	s.given, s.positions = len(s.columns), map[rewrite.ColumnID]int{}
+	columns := in.listedColumns(in.table)
+	s := &source{
+		planner: in.planner, columns: columns, given: len(columns), rowidKey: keyFromRowid(in.table),
+		positions: map[rewrite.ColumnID]int{}, fallbacks: map[int]string{},
+	}
 	for at, id := range s.columns {
 		if id != rewrite.NoColumn && (s.position(id) < 0 || in.table.Columns[id].Rowid) {
 			s.positions[id] = at
@@ -61,7 +66,8 @@ func (in *insert) newSource(repeats bool) *source {
 	}
 	s.sent = in.computed(s.value)
 	if repeats {
-		s.repeated, s.sent = s.Split(s.Inside(s.rows[0])), in.computed(s.repeatedValue)
+		s.repeated = s.Split(s.Inside(s.rows[0]))
+		s.sent = in.computed(s.repeatedValue)
 	}
 	// VALUES has no DEFAULT, so ORMs send NULL for a tenant that the app left out. That is stamped too.
 	if in.first.Stamp != rewrite.NoStamp {
@@ -93,11 +99,16 @@ func (s *source) place(id rewrite.ColumnID) int {
 func (s *source) value(id rewrite.ColumnID) string {
 	s.read = true
 	column := &s.table.Columns[id]
-	if s.position(id) < 0 && column.Default == "" {
+	picksRowid := column.Rowid && s.rowidKey != nil
+	if s.position(id) < 0 && column.Default == "" && !picksRowid {
 		return "NULL"
 	}
 	at := s.place(id)
-	if s.fallbacks[at] == "" && (at >= s.given || s.replacesNull(column)) {
+	switch {
+	case s.fallbacks[at] != "":
+	case picksRowid:
+		s.fallbacks[at] = s.nextRowid(id)
+	case at >= s.given || s.replacesNull(column):
 		s.fallbacks[at] = "(" + column.Default + ")"
 	}
 	return withAffinity(sentRows+"."+valueName(at), column.Affinity)
@@ -109,6 +120,8 @@ func (s *source) repeatedValue(id rewrite.ColumnID) string {
 	at := s.position(id)
 	var values []string
 	switch {
+	case column.Rowid && s.rowidKey != nil:
+		s.unrepeatable = true
 	case at < 0 || at >= s.given:
 	case at < len(s.repeated) && isConstant(s.Tokens, s.repeated[at]):
 		values = append(values, s.copyOf(s.repeated[at], nil))

@@ -145,4 +145,4 @@ func (p *planner) copyOf(e span, sent row) string {
 	}) + ")"
 }
 
-func (p *planner) isRandom(e span) bool { return p.Holds(e, "random", "randomblob") }
+func (p *planner) isRandom(e span) bool { return p.Calls(e, "random") || p.Calls(e, "randomblob") }

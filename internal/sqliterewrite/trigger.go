@@ -53,11 +53,27 @@ type firing struct {
 	kind   rewrite.Kind
 }
 
-// checkTriggers returns an outcome with a Rejection if the statement's OR REPLACE can delete a foreign row from within
+// firstFiring says which of its own table's triggers a statement runs under OR REPLACE, if any.
+func (p *planner) firstFiring() (first firing, found bool) {
+	switch {
+	case p.target == nil:
+		return firing{}, false
+	case p.resolution == sqlitecatalog.Replace:
+		return firing{p.target, p.kind}, true
+	}
+	// A REPLACE that the table declares reaches only the triggers of the row that it removes.
+	return firing{p.target, rewrite.Delete}, p.mayReplace() && !p.takesEveryConflict()
+}
+
+// checkTriggers returns an outcome with a Rejection if the statement's REPLACE can delete a foreign row from within
 // a trigger. SQLite applies an outer OR clause to every INSERT and UPDATE that the triggers run, at any depth.
 func (p *planner) checkTriggers() (gravest rewrite.Outcome, err error) {
-	queue := []firing{{p.target, p.kind}}
-	queued := map[firing]bool{queue[0]: true}
+	first, replaces := p.firstFiring()
+	if !replaces {
+		return gravest, nil
+	}
+	queue := []firing{first}
+	queued := map[firing]bool{first: true}
 	found := map[policy.TableName]*Target{}
 	for ; len(queue) > 0; queue = queue[1:] {
 		fired := queue[0]
