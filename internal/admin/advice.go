@@ -27,13 +27,13 @@ func (a advisor) advise(f report.Finding) (advice, lines string) {
 		return a.refused(f)
 	case report.Rejected:
 		if a.table == "" {
-			return "Reword the statement, or let this login's run with no fence:", a.forRole(`opaque = "pass"`)
+			return "Reword the statement, or let this client's run with no fence:", a.forClient(`opaque = "pass"`)
 		}
 		return "Reword the statement, or let it run with no fence:", a.forTable(`opaque = "pass"`)
 	case report.Kept:
 		return a.kept(strings.Split(f.Detail, ","))
 	case report.Stamped:
-		return "The upsert omits this column. Enforce gives it the connection's tenant in place of its default; accept that if it is meant.", ""
+		return "The upsert gives this column no value. Enforce gives it the connection's tenant; accept that if it is meant.", ""
 	case report.FenceLost:
 		return "If its tenant column was renamed, give the new name:", a.forTable(`tenant_column = "<the new name>"`)
 	case report.Unjudged:
@@ -42,7 +42,7 @@ func (a advisor) advise(f report.Finding) (advice, lines string) {
 		}
 		return "It can stay quiet at a foreign row, and writes nothing foreign.", ""
 	default:
-		return "Nothing, unless its rows belong to tenants. audit finds child tables.", ""
+		return "Nothing, if the policy lets it through on purpose, or its rows belong to no tenant. audit finds child tables.", ""
 	}
 }
 
@@ -60,7 +60,10 @@ func (a advisor) refused(f report.Finding) (advice, lines string) {
 	if f.Spared {
 		return "No row changed, but the app will get an error. For DO NOTHING and IGNORE to stay quiet:", a.forTable(`do_nothing = "pass"`)
 	}
-	return "Nothing, if it is the bug. If this login works across tenants on purpose:", a.forRole(`scope = "system"`)
+	if a.login == "" {
+		return "Nothing, if it is the bug. If this client works across tenants on purpose, give it a listener of its own:", a.forClient(`mode = "off"`)
+	}
+	return "Nothing, if it is the bug. If this login works across tenants on purpose:", a.forClient(`scope = "system"`)
 }
 
 func (a advisor) kept(columns []string) (advice, lines string) {
@@ -80,8 +83,17 @@ func (a advisor) kept(columns []string) (advice, lines string) {
 	return "Many ORMs assign these, harmlessly. If the app relies on changing them:", a.forTable("insert_only = [" + strings.Join(staying, ", ") + "]")
 }
 
-// rule goes by the table's name alone. The ledger keeps no schema, which may be a tenant's name.
-func (a advisor) rule() policy.Rule { return a.policy.Rule(policy.TableName{Name: a.table}) }
+// rule takes the table's schema from the first entry that names the table with one.
+// The ledger keeps no schema, which may be a tenant's name.
+func (a advisor) rule() policy.Rule {
+	for _, rule := range a.policy.Rules() {
+		schema, name, qualified := strings.Cut(rule.Entry, ".")
+		if qualified && strings.EqualFold(name, a.table) {
+			return a.policy.Rule(policy.TableName{Schema: schema, Name: a.table})
+		}
+	}
+	return a.policy.Rule(policy.TableName{Name: a.table})
+}
 
 func (a advisor) forTable(line string) string {
 	entry := a.rule().Entry
@@ -91,10 +103,11 @@ func (a advisor) forTable(line string) string {
 	return fmt.Sprintf("[[table]]\nname = %q\n%s\n", a.table, line)
 }
 
-func (a advisor) forRole(line string) string {
+// forClient puts a line into the login's role or, where the protocol has no logins, into the listener.
+func (a advisor) forClient(line string) string {
 	switch {
-	case a.login == "": // The protocol has no logins.
-		return ""
+	case a.login == "":
+		return fmt.Sprintf("# in its [[listener]]\n%s\n", line)
 	case slices.ContainsFunc(a.policy.Roles(), func(r policy.Role) bool { return r.User == a.login }):
 		return fmt.Sprintf("# in the [[role]] for %q\n%s\n", a.login, line)
 	}

@@ -78,9 +78,22 @@ func TestTheAdviceIsPolicyThatLoads(t *testing.T) {
 		}
 		parse(t, got.Policy)
 	}
-	got := reportOf(parse(t, "[[table]]\nname = 'n*'\n"), "", observed(report.Rejected, "odd")).Rows[0].Findings[0].Policy
-	if want := "# in the [[table]] named \"n*\"\nopaque = \"pass\"\n"; got != want {
-		t.Errorf("where an entry matches first: got %q", got)
+}
+
+func TestTheAdviceNamesTheEntryThatWouldHideANewOne(t *testing.T) {
+	for _, entry := range []string{"n*", "crm.notes"} {
+		p := parse(t, "[[table]]\nname = 'staging.*'\n[[table]]\nname = '"+entry+"'\n")
+		got := reportOf(p, "", observed(report.Rejected, "odd")).Rows[0].Findings[0].Policy
+		if want := "# in the [[table]] named \"" + entry + "\"\nopaque = \"pass\"\n"; got != want {
+			t.Errorf("%s: got %q", entry, got)
+		}
+	}
+}
+
+func TestWithNoLoginsTheAdviceIsForTheListener(t *testing.T) {
+	_, lines := advisor{policy: parse(t, ""), table: "notes"}.advise(observed(report.Refused, "foreign"))
+	if lines != "# in its [[listener]]\nmode = \"off\"\n" {
+		t.Errorf("got %q", lines)
 	}
 }
 

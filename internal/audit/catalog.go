@@ -22,7 +22,7 @@ type Catalog struct {
 	byFoldedName map[policy.TableName]*table
 	routines     []routine
 	logins       []string // nil if the login may not list them
-	// mergesByAnyKey is set where an upsert names no key, so that conflict_key applies.
+	// mergesByAnyKey is set where an upsert may name no key, so that conflict_key applies.
 	mergesByAnyKey bool
 	// schemasAreDatabases is set where the schema in a name is the database, which differs between copies.
 	schemasAreDatabases bool

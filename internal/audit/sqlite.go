@@ -17,6 +17,7 @@ func SQLite(ctx context.Context, conn *dbconn.Conn) (*Catalog, error) {
 }
 
 func (c *Catalog) readSQLite(r *reader) error {
+	c.mergesByAnyKey = true
 	query := func(sql string) ([][]string, error) { return r.conn.Rows(r.ctx, sql) }
 	err := sqlitecatalog.CheckVersion(query)
 	if err != nil {

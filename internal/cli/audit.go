@@ -35,8 +35,8 @@ A baseline is the output of an earlier --json, whose findings then do not count.
   fenceproxy audit --config policy.toml --dsn mysql://admin@db.internal/crm --baseline baseline.json`,
 		Args: noArgs,
 	}
-	load := configFlag(cmd)
 	dsn := dsnFlag(cmd)
+	load := configFlagFor(cmd, dsn)
 	policyFor := listenerFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	ignored := cmd.Flags().StringSlice("ignore", nil, "leave out the findings of these `KINDS`")

@@ -30,8 +30,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := &cobra.Command{
 		Use:   "fenceproxy",
 		Short: "Keep upserts from merging into another tenant's row",
-		Long: `fenceproxy stands between unchanged apps and PostgreSQL, MySQL or MariaDB.
-An upsert that collides with another tenant's row gets the server's own
+		Long: `fenceproxy stands between unchanged apps and PostgreSQL, MySQL, MariaDB or
+libSQL. An upsert that collides with another tenant's row gets the server's own
 unique violation, and writes nothing.`,
 		Example: `  fenceproxy init --dsn postgres://admin@db.internal/crm > policy.toml
   fenceproxy audit --config policy.toml --dsn postgres://admin@db.internal/crm
@@ -71,13 +71,18 @@ func noArgs(cmd *cobra.Command, args []string) error {
 
 // configFlag adds --config, and returns what loads that file.
 func configFlag(cmd *cobra.Command) (load func() (*policy.Policy, error)) {
+	return configFlagFor(cmd, new(string))
+}
+
+// configFlagFor is configFlag for a command that holds the policy against the database which --dsn names.
+func configFlagFor(cmd *cobra.Command, dsn *string) (load func() (*policy.Policy, error)) {
 	path := cmd.Flags().StringP("config", "c", "", "the policy `FILE`")
 	cobra.CheckErr(cmd.MarkFlagFilename("config", "toml"))
 	return func() (*policy.Policy, error) {
 		if *path == "" {
 			return nil, fmt.Errorf("%s needs --config FILE", cmd.Name())
 		}
-		return policy.Load(*path, dialect.CheckCondition)
+		return dialect.LoadPolicy(*path, *dsn)
 	}
 }
 

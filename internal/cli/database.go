@@ -13,8 +13,7 @@ import (
 var passwordHelp = "The password or token may be in the URL, or in " + dialect.PasswordSources() + "."
 
 func dsnFlag(cmd *cobra.Command) *string {
-	dsn := cmd.Flags().String("dsn", "", "the database's `URL`: "+dialect.ExampleURLs())
-	return dsn
+	return cmd.Flags().String("dsn", "", "the database's `URL`: "+dialect.ExampleURLs())
 }
 
 // A database is what audit and init learn from --dsn.

@@ -37,8 +37,8 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
      ON CONFLICT (id) DO UPDATE SET note = EXCLUDED.note"
   fenceproxy explain --config policy.toml --user importer --file sync.sql`,
 	}
-	load := configFlag(cmd)
 	dsn := dsnFlag(cmd)
+	load := configFlagFor(cmd, dsn)
 	policyFor := listenerFlag(cmd)
 	file := cmd.Flags().StringP("file", "f", "", "read the SQL from this `FILE`")
 	user := cmd.Flags().String("user", "", "the `LOGIN` whose [[role]] applies (default: the URL's)")
@@ -56,8 +56,10 @@ The exit status is 1 if a statement would be rejected, and 2 on an error.
 		warnOfNoBreakSpace(cmd.ErrOrStderr(), sql)
 		request := explain.Request{SQL: sql, Login: *user}
 		var database string
-		d := dialect.Of(cmp.Or(policy.Protocol(*protocol), onlyProtocol(p)))
-		if *dsn != "" {
+		var d *dialect.Dialect
+		if *dsn == "" {
+			d = dialect.Of(cmp.Or(policy.Protocol(*protocol), onlyProtocol(p)))
+		} else {
 			d, request.Conn, err = dialect.Connect(cmd.Context(), *dsn)
 			if err != nil {
 				return err

@@ -123,6 +123,9 @@ func (r *judgedReport) print(w io.Writer) {
 // coverage rounds down, so that 100% means all.
 func coverage(writes, judged, unfenced int64) string {
 	text := fmt.Sprintf("%d writes", writes)
+	if writes == 1 {
+		text = "1 write"
+	}
 	if fenced := writes - unfenced; fenced > 0 {
 		text += fmt.Sprintf(", %d judged (%d%%)", judged, 100*judged/fenced)
 	}

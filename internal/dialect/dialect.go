@@ -106,6 +106,16 @@ func CheckCondition(protocol policy.Protocol, sql string) error {
 	return Of(protocol).CheckCondition(sql)
 }
 
+// LoadPolicy reads a policy file for the database that a URL names, which may be empty.
+// The policy for a SQLite file is read as package sqlitefence reads it, and so needs no listener.
+func LoadPolicy(path, dsn string) (*policy.Policy, error) {
+	u, ok := dbconn.ParseURL(dsn)
+	if ok && u.Scheme == dbconn.FileScheme {
+		return policy.LoadEmbedded(path, func(_ policy.Protocol, sql string) error { return sqliterewrite.CheckCondition(sql) })
+	}
+	return policy.Load(path, CheckCondition)
+}
+
 // Connect opens the database that a URL names, in the dialect that its scheme picks.
 func Connect(ctx context.Context, dsn string) (*Dialect, *dbconn.Conn, error) {
 	u, ok := dbconn.ParseURL(dsn)

@@ -89,6 +89,9 @@ func (s *Statement) sayBinding(b *rewrite.Binding) {
 // sayOutcome says what becomes of one write. The binding is nil if the write's table is unknown.
 func (s *Statement) sayOutcome(outcome rewrite.Outcome, b *rewrite.Binding) {
 	s.sayAction(outcome.Action, outcome.Rejection)
+	if outcome.Action == rewrite.Unverified && outcome.Why != "" {
+		s.say("because", "%s", outcome.Why)
+	}
 	if b != nil {
 		s.sayStrategy(outcome.Action, &b.Decision.Rule)
 	}

@@ -105,7 +105,7 @@ func (e *mysql) explain() error {
 	if plan.Target != nil {
 		binding = plan.Target.Binding()
 	}
-	s.sayOutcome(rewrite.Outcome{Action: plan.Action, Rejection: plan.Rejection}, binding)
+	s.sayOutcome(plan.Outcome(), binding)
 	steps := mysqlSteps[plan.Method]
 	if steps != "" {
 		s.say("steps", "%s", steps)

@@ -37,13 +37,15 @@ func Postgres(ctx context.Context, r Request) ([]Statement, error) {
 			return nil, err
 		}
 		for _, row := range rows {
-			e.version, e.mode.Backslashes = row[0], row[1] == "off"
+			e.version = row[0]
+			e.mode.Backslashes = row[1] == "off"
 		}
 	}
 	planner := pgrewrite.New(mark).Planner(r.Policy, r.Login)
 	var all []Statement
 	for text := []byte(r.SQL); e.st.Scan(text, e.st.End, e.mode); {
-		e.said, e.bindings = Statement{Text: editedPieces(&e.st, nil)}, nil
+		e.said = Statement{Text: editedPieces(&e.st, nil)}
+		e.bindings = nil
 		plan, err := planner.Plan(&e.st, tenant.Claim{}, e)
 		if err != nil {
 			return nil, err

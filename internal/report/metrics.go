@@ -50,8 +50,8 @@ func NewHub(registry prometheus.Registerer, log *slog.Logger, linesPerSecond fun
 		log: &limitedLog{log: log, perSecond: linesPerSecond, droppedTotal: factory.NewCounter(prometheus.CounterOpts{
 			Name: "fenceproxy_log_lines_dropped_total", Help: "Log lines left out by log.lines_per_second.",
 		})},
-		refusals:       counter("refusals", "Upserts answered with a unique violation.", "table", "reason"),
-		wouldRefuse:    counter("would_refuse", "Upserts that observe mode let through and enforce would refuse.", "table", "reason"),
+		refusals:       counter("refusals", "Writes that were kept from a row out of their reach.", "table", "reason"),
+		wouldRefuse:    counter("would_refuse", "Writes that observe mode let through and enforce would keep from a row.", "table", "reason"),
 		wouldKeep:      counter("would_keep", "Observed upserts that assign an insert-only column.", "table"),
 		kept:           counter("kept", "Enforced upserts that assign an insert-only column.", "table"),
 		foreignWrites:  counter("foreign_writes", "Observed writes that may have changed a row out of their reach."),
