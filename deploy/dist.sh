@@ -21,7 +21,7 @@ tree=$stage/$name
 mkdir -p "$tree/deploy"
 $go build -trimpath -ldflags "-s -X github.com/fenceproxy/fenceproxy/internal/cli.release=v$VERSION" -o "$tree/fenceproxy" ./cmd/fenceproxy
 cp -R README.md config.toml docs "$tree"
-cp deploy/alerts.yml deploy/dashboard.json deploy/fenceproxy.service "$tree/deploy"
+cp deploy/alerts.yml deploy/dashboard.json deploy/fenceproxy.service deploy/sidecar.yaml "$tree/deploy"
 tar -C "$stage" -czf "$out/$name.tar.gz" "$name"
 echo "$out/$name.tar.gz"
 
@@ -53,7 +53,7 @@ Section: database
 Priority: optional
 Description: database proxy that fences upserts between tenants
  An upsert that collides with another tenant's row gets the server's own
- unique violation, and writes nothing. For PostgreSQL, MySQL and MariaDB.
+ unique violation, and writes nothing. For PostgreSQL, MySQL, MariaDB and libSQL.
 CONTROL
 dpkg-deb --root-owner-group -Zgzip --build "$root" "$out/fenceproxy_${VERSION}_$architecture.deb" >/dev/null
 echo "$out/fenceproxy_${VERSION}_$architecture.deb"

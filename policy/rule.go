@@ -19,7 +19,7 @@ type Rule struct {
 	OtherTenant   OtherTenant
 	Updates       Updates
 	Visible       string   // SQL over the stored row; empty: every row
-	ConflictKey   []string // MySQL: the only key that a merge may land through
+	ConflictKey   []string // the only key that an upsert with no conflict target may land through
 
 	// Entry is the name of the [[table]] that matched, if one did.
 	Entry string

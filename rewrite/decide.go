@@ -144,7 +144,8 @@ func (b *Binding) decideUpsert(w *Write, who tenant.Tenant) Plan {
 	}
 	narrowed := slices.ContainsFunc(checks, func(c Check) bool { return !c.comparesRows() })
 	if len(checks) > 0 && !narrowed && b.meetsOnlyOwnRows(w) {
-		checks, plan.TrustsKeys = nil, true
+		checks = nil
+		plan.TrustsKeys = true
 	}
 	plan.Checks = checks
 
@@ -253,9 +254,11 @@ func (w *Write) changesNothing() bool {
 // meetsOnlyOwnRows reports whether the keys alone keep an upsert from every other tenant's rows.
 // A Merge relies on that only if its own text names the tenant, since the keys may have changed since they were read.
 func (b *Binding) meetsOnlyOwnRows(w *Write) bool {
-	keys, complete := b.Table.Keys, !b.Table.UnseenKeys && b.Table.Sight == Whole
+	keys := b.Table.Keys
+	complete := !b.Table.UnseenKeys && b.Table.Sight == Whole
 	if w.Route == ByNamedKey {
-		keys, complete = w.Keys, len(w.Keys) > 0
+		keys = w.Keys
+		complete = len(w.Keys) > 0
 	}
 	// A column that the facts lack may be in a key that they lack too.
 	if w.Kind == Merge && !b.HoldsTenant(w.Target) || w.Route == ByJoin || !complete || slices.Contains(w.Named, NoColumn) {

@@ -1,6 +1,6 @@
 // Package rewrite decides what the policy asks of a write, once for all SQL dialects. It does no I/O.
 //
-// A dialect, in a package below this one, takes three steps through it:
+// A dialect takes three steps through it:
 //
 //  1. It describes what its catalog says as a [Table], and [Bind] applies the policy to that.
 //  2. It describes what it has read of a statement as a [Write], and [Binding.Decide] gives the [Plan].

@@ -13,12 +13,14 @@ func (b *Binding) movedTenant(w *Write, comparesTenant bool) ColumnID {
 		var copied []ColumnID
 		for _, a := range w.Assigned {
 			voided := w.Kind == Merge && b.Keeps(a.Column)
-			switch {
-			case voided, a.Value == StoredValue, !slices.Contains(inputs, a.Column), a.Value == SentValue && slices.Contains(copied, a.Column):
-			case a.Value == SentValue && comparesTenant:
-				copied = append(copied, a.Column)
-			default:
+			if voided || a.Value == StoredValue || !slices.Contains(inputs, a.Column) {
+				continue
+			}
+			if a.Value != SentValue || !comparesTenant {
 				return id
+			}
+			if !slices.Contains(copied, a.Column) {
+				copied = append(copied, a.Column)
 			}
 		}
 		if len(copied) > 0 && len(copied) < len(inputs) {

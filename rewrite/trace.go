@@ -126,10 +126,12 @@ func (t *tracer) keysToFollow(table *Table) (keys []ForeignKey, declared bool, e
 	}
 	named := make([]bool, len(all))
 	for _, name := range rule.Parent {
-		column, found := table.findFold(name), false
+		column := table.findFold(name)
+		found := false
 		for i, key := range all {
 			if column != NoColumn && slices.Contains(key.Columns, table.Columns[column].Name) {
-				named[i], found = true, true
+				named[i] = true
+				found = true
 			}
 		}
 		if !found {
