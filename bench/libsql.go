@@ -117,7 +117,7 @@ func runOnLibSQL(opts *options, loads []libsqlLoad) error {
 	}
 	for _, l := range loads {
 		fmt.Printf("\n%s: %s, on sqld\n", l.name, l.about)
-		if err := s.runRounds(load{title: l.title, generate: l.generate}, targets); err != nil {
+		if err := s.runRounds(load{title: l.title, generate: l.generate, slow: true}, targets); err != nil {
 			return fmt.Errorf("%s: %w", l.name, err)
 		}
 	}

@@ -96,7 +96,7 @@ type load struct {
 	title
 	generate generator
 	verify   bool // also measure strategy = "verify"
-	slow     bool // a statement takes tens of milliseconds, so it needs longer turns
+	slow     bool // a statement takes many milliseconds, so it needs longer turns
 	direct   bool // also measure a direct connection
 	tls      bool // on both legs
 }
@@ -129,5 +129,5 @@ var loads = []load{
 	{title: my("child-prepared", "the same as upsert-prepared, on a child table"), generate: sysbench(16, myChild, "--prepared")},
 	{title: my("batch", "1,000-row upserts, 4 threads"), generate: sysbench(4, myBatch), verify: true, slow: true},
 	{title: my("result", "results of 10,000 rows, 4 threads"), generate: sysbench(4, largeResult), slow: true},
-	{title: my("connect", "log in and upsert once, 4 clients"), generate: logins(4), direct: true},
+	{title: my("connect", "log in and upsert once, 4 clients"), generate: logins(4), direct: true, slow: true},
 }

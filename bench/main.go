@@ -43,8 +43,8 @@ func main() {
 	var opts options
 	binaries := flag.String("bin", "./fenceproxy", "the fenceproxy `binaries` to compare, with commas between them")
 	flag.StringVar(&opts.profiles, "profile", "", "write the proxy's profiles to this `directory`: CPU from an extra turn, heap for idle connections")
-	flag.IntVar(&opts.rounds, "rounds", 60, "rounds of each load")
-	flag.DurationVar(&opts.turn, "turn", 100*time.Millisecond, "how long each target is timed in a round")
+	flag.IntVar(&opts.rounds, "rounds", 160, "rounds of each load")
+	flag.DurationVar(&opts.turn, "turn", 30*time.Millisecond, "how long each target is timed in a round; slow loads take fewer and longer turns")
 	flag.DurationVar(&opts.delay, "delay", 0, "add this much to each round trip to the server, such as 500us")
 	flag.BoolVar(&opts.direct, "direct", false, "measure a direct connection for every load, and not only for logins")
 	flag.BoolVar(&opts.verify, "verify", true, "measure strategy = \"verify\" too, for the loads that have it")

@@ -13,11 +13,8 @@ import (
 const (
 	// warmUp is how long a target runs before its first turn. A new PostgreSQL process starts slowly.
 	warmUp = time.Second
-	// settling is the start of a turn, which is not timed. In it the server ends
-	// the last target's statements, and the processors' caches fill again.
-	settling = 25 * time.Millisecond
 	// slowStretch is how many times longer the turns of a slow load are. It has that many times fewer rounds.
-	slowStretch = 3
+	slowStretch = 10
 	// profileSeconds is how long a CPU profile takes.
 	profileSeconds = 4
 )
@@ -72,16 +69,7 @@ func (s *stack) runRounds(l load, targets []*target) error {
 		started.pause()
 		runners[i] = started
 	}
-	turns := make([][]turn, len(targets))
-	stretch := 1
-	if l.slow {
-		stretch = slowStretch
-	}
-	for range max(minRounds, s.rounds/stretch) {
-		for _, i := range rand.Perm(len(targets)) {
-			turns[i] = append(turns[i], s.takeTurn(targets[i], runners[i], stretch))
-		}
-	}
+	turns := s.takeTurns(l, targets, runners)
 	for i, t := range targets {
 		if err := s.profileCPU(l, t, runners[i]); err != nil {
 			return err
@@ -108,18 +96,39 @@ type turn struct {
 	cpuSeconds, serverCPUSeconds float64
 }
 
-func (s *stack) takeTurn(t *target, clients runner, stretch int) turn {
-	before, serverBefore := usageOf(t.process).cpuSeconds, treeCPUSeconds(s.serverPID)
+// takeTurns returns the turns of each target. Their order is drawn anew for every round.
+func (s *stack) takeTurns(l load, targets []*target, runners []runner) [][]turn {
+	rounds, length := s.rounds, s.turn
+	if l.slow {
+		rounds, length = max(minRounds, rounds/slowStretch), length*slowStretch
+	}
+	server := processTree{root: s.serverPID}
+	serverBefore := server.cpuSeconds()
+	turns := make([][]turn, len(targets))
+	for range rounds {
+		for _, i := range rand.Perm(len(targets)) {
+			before := usageOf(targets[i].process).cpuSeconds
+			taken := takeTurn(runners[i], length)
+			taken.cpuSeconds = usageOf(targets[i].process).cpuSeconds - before
+			serverAfter := server.cpuSeconds()
+			taken.serverCPUSeconds = serverAfter - serverBefore
+			serverBefore = serverAfter
+			turns[i] = append(turns[i], taken)
+		}
+	}
+	return turns
+}
+
+func takeTurn(clients runner, length time.Duration) turn {
 	taken := turn{resumed: time.Now()}
 	clients.resume()
-	time.Sleep(settling * time.Duration(stretch))
+	// The start is not timed. In it the server ends the last target's statements, and the processors' caches fill again.
+	time.Sleep(length / 3)
 	taken.settled = time.Now()
-	time.Sleep(s.turn * time.Duration(stretch))
+	time.Sleep(length)
 	taken.paused = time.Now()
 	clients.pause()
 	taken.stopped = time.Now()
-	taken.cpuSeconds = usageOf(t.process).cpuSeconds - before
-	taken.serverCPUSeconds = treeCPUSeconds(s.serverPID) - serverBefore
 	return taken
 }
 

@@ -42,15 +42,25 @@ func usageOf(process *testbed.Process) usage {
 // ticksPerSecond is the unit of the times in /proc.
 const ticksPerSecond = 100
 
-// treeCPUSeconds returns the CPU time of a process and its descendants, those that have exited included.
-// It is NaN where there is no /proc.
-func treeCPUSeconds(root int) float64 {
+// A processTree is a process and its descendants.
+type processTree struct {
+	root int
+	// outsiders are the other processes of the last reading. To read them after every turn would take longer than the turn.
+	outsiders map[int]bool
+}
+
+// cpuSeconds includes the descendants that have exited. It is NaN where there is no /proc.
+func (t *processTree) cpuSeconds() float64 {
 	procs, err := procfs.AllProcs()
 	if err != nil {
 		return math.NaN()
 	}
-	ticks, children := map[int]int{}, map[int][]int{}
+	ticks, children, outsiders := map[int]int{}, map[int][]int{}, map[int]bool{}
 	for _, proc := range procs {
+		outsiders[proc.PID] = true
+		if t.outsiders[proc.PID] {
+			continue
+		}
 		stat, err := proc.Stat()
 		if err != nil {
 			continue // It has just exited, and its time will show as its parent's.
@@ -59,10 +69,13 @@ func treeCPUSeconds(root int) float64 {
 		children[stat.PPID] = append(children[stat.PPID], stat.PID)
 	}
 	total := 0
-	for tree := []int{root}; len(tree) > 0; tree = tree[1:] {
-		total += ticks[tree[0]]
-		tree = append(tree, children[tree[0]]...)
+	for members := []int{t.root}; len(members) > 0; members = members[1:] {
+		pid := members[0]
+		total += ticks[pid]
+		delete(outsiders, pid)
+		members = append(members, children[pid]...)
 	}
+	t.outsiders = outsiders
 	return float64(total) / ticksPerSecond
 }
 

@@ -8,7 +8,8 @@ import (
 )
 
 func TestATreeKeepsTheTimeOfChildrenThatHaveExited(t *testing.T) {
-	own := treeCPUSeconds(os.Getpid())
+	tree := processTree{root: os.Getpid()}
+	own := tree.cpuSeconds()
 	if math.IsNaN(own) {
 		t.Skip("there is no /proc")
 	}
@@ -18,7 +19,7 @@ func TestATreeKeepsTheTimeOfChildrenThatHaveExited(t *testing.T) {
 	}
 	used := (child.ProcessState.UserTime() + child.ProcessState.SystemTime()).Seconds()
 	// Each of the two times is rounded down to a tick.
-	if got := treeCPUSeconds(os.Getpid()) - own; got < used-2.0/ticksPerSecond {
+	if got := tree.cpuSeconds() - own; got < used-2.0/ticksPerSecond {
 		t.Errorf("the tree gained %.2f s from a child that used %.2f s", got, used)
 	}
 }
