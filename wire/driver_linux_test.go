@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"io"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -35,6 +36,16 @@ func TestAnIdleLinkHoldsNoBuffer(t *testing.T) {
 	_ = await(t, done)
 	if held {
 		t.Error("a buffer is still borrowed")
+	}
+}
+
+func TestALinkThatEndsGivesBackItsBuffer(t *testing.T) {
+	r := setups[0].rig(t, setups[0].driver(t))
+	done := r.start(t, func() error { return r.Client.CopyN(io.Discard, len("bye")) })
+	send(t, r.app, "bye")
+	must(t, await(t, done))
+	if r.Client.in != nil {
+		t.Error("the buffer is still borrowed")
 	}
 }
 

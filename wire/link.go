@@ -148,12 +148,14 @@ func (l *Link) askForTurn() {
 	}
 }
 
-// Close sends what is still queued and closes both legs. After Run it has nothing left to do.
+// Close sends what is still queued, closes both legs and gives back the link's memory.
+// After Run it has nothing left to do.
 func (l *Link) Close() {
 	if !l.running {
 		l.SetDeadline(time.Now().Add(linger))
 		l.flush()
 		l.Abort()
+		l.memory.Close()
 	}
 }
 

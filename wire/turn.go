@@ -116,8 +116,11 @@ func (l *Link) release() {
 	l.mu.Lock()
 	l.nudge = nil
 	l.mu.Unlock()
-	l.Client.sock.close()
-	l.Server.sock.close()
+	for _, c := range [...]*Conn{l.Client, l.Server} {
+		c.sock.close()
+		// Otherwise each short connection would leave a buffer to the collector, and the next would clear a new one.
+		c.releaseInput()
+	}
 	l.memory.Close()
 	close(l.done)
 }

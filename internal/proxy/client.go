@@ -129,7 +129,6 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 	p.clients.running.Go(func() {
 		err := p.serve(c, client, peer.Addr())
 		link.Close()
-		link.Memory().Close() // Only a link that has run gives its memory back by itself.
 		if _, panicked := errors.AsType[*wire.PanicError](err); panicked {
 			l.metrics.panics.Inc()
 		}

@@ -39,7 +39,6 @@ func (p *Proxy) newConnection(l *listener, link *wire.Link, upstream string) *co
 	c := &connection{proxy: p, listener: l, link: link, upstream: upstream, since: time.Now(), draining: make(chan struct{})}
 	c.report = l.report.For(report.Client{Upstream: upstream})
 	c.identity.Store(new(identity))
-	c.setAddress("")
 	return c
 }
 

@@ -142,9 +142,6 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
-// Exited is closed once the process has gone.
-func (p *Process) Exited() <-chan struct{} { return p.exited }
-
 // ExitError waits until the process has gone, and returns nil if its status was 0.
 func (p *Process) ExitError() error {
 	<-p.exited
