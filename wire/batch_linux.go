@@ -9,7 +9,7 @@ import (
 
 // A batch sends on many sockets in one system call. Sent one by one, each message wakes its
 // reader, which takes the processor from the loop and leaves the loop's caches cold. With 16
-// busy clients, batches add 4 to 6% to the rate and save a tenth of the proxy's CPU time.
+// busy clients, batches add 3 to 6% to the rate and save up to a tenth of the proxy's CPU time.
 //
 // It uses io_submit, which on a socket that does not block has finished when it returns.
 // io_uring does the same, but container runtimes forbid it by default.

@@ -13,13 +13,14 @@ import (
 
 // NewDriver returns the fastest driver that this system has.
 //
-// On Linux that is a few epoll loops. With 16 busy clients a loop relays about 15% more statements
+// On Linux that is a few epoll loops. With 16 busy clients a loop relays about 15% more selects
 // than a goroutine for each direction, and 7% more than turns given by the runtime's own poller,
 // since one wake-up and one send serve many links.
 //
 // The loops take half the processors: the rest do handshakes and heavy statements, and while one
 // is idle the runtime leaves a loop its processor during epoll_wait. On two processors a second
-// loop adds no statements, and a sixth to the CPU time of each.
+// loop adds nothing to the rate of selects and up to 5% to that of upserts, but it costs a sixth
+// more CPU time for each, and the slowest statements take a quarter longer or more.
 func NewDriver() (Driver, error) {
 	d := new(epollDriver)
 	for range max(1, runtime.GOMAXPROCS(0)/2) {
