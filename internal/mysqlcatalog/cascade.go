@@ -11,6 +11,9 @@ import (
 // maxCascadeTables bounds the walk of TraceCascades.
 const maxCascadeTables = 32
 
+// FollowsParents reports whether a foreign key lets a write to another table delete or change the table's rows.
+func (t *Table) FollowsParents() bool { return len(t.cascadesFrom) > 0 }
+
 // TraceCascades sets CascadesBack on a table that has just been looked up. It asks nothing about one with no
 // cascading foreign key. A path that the login cannot follow to its end may lead back.
 func (t *Table) TraceCascades(ask Querier, session Session) error {

@@ -143,11 +143,13 @@ func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Ma
 			return result{}, orUnproven(err)
 		}
 	}
+	tallyBefore := tx.askTally(before)
 	run, err := tx.launch(&tx.first, mysqlwire.DropRows)
 	if err != nil {
 		return result{}, err
 	}
 	run.warnings = tx.post(showWarnings)
+	tallyAfter := tx.askTally(before)
 	var after reads
 	var triggers reads
 	if own || firstFailure(run.statement) == nil {
@@ -170,6 +172,13 @@ func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Ma
 	if err != nil {
 		return out, orUnproven(err)
 	}
+	if tallyBefore != nil {
+		err = firstFailure(tallyBefore, tallyAfter)
+		if err != nil {
+			return out, orUnproven(err)
+		}
+		proof.TallyBefore, proof.TallyAfter = tallyBefore.reply.Rows(), tallyAfter.reply.Rows()
+	}
 	ok := &out.reply.OK
 	proof.Affected, proof.InsertID, proof.Warnings = ok.Affected, strconv.FormatUint(ok.InsertID, 10), int(ok.Warnings)
 	var finding mysqlrewrite.Finding
@@ -181,6 +190,15 @@ func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Ma
 		return out, errUnproven
 	}
 	return out, nil
+}
+
+// askTally posts the table's TallyQuery. It returns nil if there is none, or no row is locked that a cascade could reach.
+func (tx *transaction) askTally(locked reads) *answer {
+	sql := tx.plan.Target.TallyQuery()
+	if sql == "" || len(locked) == 0 {
+		return nil
+	}
+	return tx.post(sql)
 }
 
 // orUnproven keeps an error that the client must hear of.
@@ -197,6 +215,10 @@ func (tx *transaction) askTriggers() reads {
 
 // proveUntriggered asks now, unless that has been done.
 func (tx *transaction) proveUntriggered(asked reads) error {
+	// MySQL 8 lists triggers as of the snapshot. Only the proxy's own transaction is sure to take that under the metadata lock.
+	if tx.kind != byRollback && tx.readUnder.Dialect().ListsFromSnapshot() {
+		return errUnproven
+	}
 	if asked == nil {
 		asked = tx.askTriggers()
 	}

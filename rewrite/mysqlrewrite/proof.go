@@ -49,6 +49,8 @@ type Proof struct {
 	Affected uint64
 	InsertID string
 	Warnings int
+	// TallyBefore and TallyAfter are the rows of TallyQuery, if the table has one.
+	TallyBefore, TallyAfter [][]string
 }
 
 // A Finding is what a Proof comes to.
@@ -68,6 +70,10 @@ func (s *Sent) Judge(proof *Proof) Finding {
 	before, beforeOK := bySpot(proof.Before)
 	after, afterOK := bySpot(proof.After)
 	if !beforeOK || !afterOK || proof.Affected < uint64(s.Rows) {
+		return Unproven
+	}
+	deletions := proof.Affected - uint64(s.Rows)
+	if deletions > 0 && s.plan.Target.table.FollowsParents() && !proof.rulesOutCascades(deletions) {
 		return Unproven
 	}
 	stillThere := map[string]bool{}
@@ -92,7 +98,7 @@ func (s *Sent) Judge(proof *Proof) Finding {
 			gone[m.Digest] = true
 		}
 	}
-	unexplained := int(proof.Affected) - s.Rows - len(gone)
+	unexplained := int(deletions) - len(gone)
 	switch {
 	case unexplained == 0:
 		return Proven
