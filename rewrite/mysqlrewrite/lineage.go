@@ -62,7 +62,7 @@ func (a ancestry) sameTenant(stored, other rowValues) {
 		a.put(" AND NOT ")
 		a.somePair(stored, other, "<>")
 	}
-	if !a.lineage.Uncertain {
+	if !a.lineage.Uncertain && !slices.ContainsFunc(a.lineage.Parents, a.alwaysGivesTenant) {
 		a.put(" OR ")
 		a.certainlyNone(stored)
 		a.put(" AND NOT ")
@@ -108,19 +108,48 @@ func (a ancestry) givesOther(row rowValues) {
 	})
 }
 
+// certainlyNone tests that the row has no tenant, and that no parent which the statement cannot see could give it one.
 func (a ancestry) certainlyNone(row rowValues) {
+	terms := 0
 	for _, parent := range a.lineage.Parents {
 		if !parent.Declared {
 			continue
 		}
+		a.separate(terms, " AND ")
+		terms++
 		a.put("(NOT (")
 		a.complete(row, &parent)
-		a.put(") OR ")
-		a.lookUp(row, &parent, func(string, *targetColumn) { a.put("TRUE") })
-		a.put(") AND ")
+		a.put(")")
+		if !a.tenantNeverNull(&parent) {
+			a.put(" OR ")
+			a.lookUp(row, &parent, func(tenant string, _ *targetColumn) { a.put(tenant, " IS NULL") })
+		}
+		a.put(")")
 	}
-	a.put("NOT ")
-	a.givesAny(row)
+	// A row's one declared parent has been shown to give no tenant already.
+	if terms == 0 || a.mayDisagree() {
+		a.separate(terms, " AND ")
+		a.put("NOT ")
+		a.givesAny(row)
+	}
+}
+
+// trustsNotNull reports whether the guard may leave out the lookups that NOT NULL makes needless. The server opens and
+// prepares each of them for every statement, whether or not it runs. Should such a column have come to take NULL, the
+// guard stops at a row within reach. So it must be one whose miss leads to a run of Capturing, which has every lookup.
+func (w *writer) trustsNotNull() bool {
+	capturesNext := w.guard == guardRaise && w.CanCapture() || w.guard == guardNote && w.scope.Arms
+	return capturesNext && !w.s.insert.returning
+}
+
+func (a ancestry) tenantNeverNull(parent *rewrite.Parent) bool {
+	return a.trustsNotNull() && parent.Tenant != rewrite.NoColumn && parent.Parent.Columns[parent.Tenant].NotNull
+}
+
+// alwaysGivesTenant reports whether every row has that parent, and every such parent a tenant.
+func (a ancestry) alwaysGivesTenant(parent rewrite.Parent) bool {
+	nullable := func(id rewrite.ColumnID) bool { return a.child.shown(id).Nullable }
+	return parent.Declared && a.tenantNeverNull(&parent) && !slices.ContainsFunc(parent.Columns, nullable)
 }
 
 // someParent tests that the tenant of one of the row's parents meets a condition.
