@@ -50,7 +50,14 @@ func (w *writer) guardAssignment() {
 // server an assignment, but only some values mean the same after passing through IF().
 func (w *writer) foldsGuard() bool {
 	c, value := w.merged[0], &w.s.insert.merges[0].Value
-	if w.guard != guardRaise || c == nil || w.Target.binding.Keeps(c.id) || c.Class == mysqlcatalog.ClassOther || w.storesTimeAsNumber(value, c) {
+	if c == nil || w.Target.binding.Keeps(c.id) || w.storesTimeAsNumber(value, c) {
+		return false
+	}
+	if w.guard == guardNote {
+		// Every value passes through IF() anyway. The guard must be false for a row out of reach, as only noteIfArmed is.
+		return w.scope.Arms && !w.keepsValue(value, c)
+	}
+	if w.guard != guardRaise || c.Class == mysqlcatalog.ClassOther {
 		return false
 	}
 	if value.Kind == mysqllex.ExprOther { // It may be wrapped anyway. One that starts with the column, as n + 1 does, is of its type.
@@ -101,13 +108,13 @@ func (w *writer) miss() {
 	}
 }
 
-// noteIfArmed notes the first verdict if Arming has run, and otherwise raises the error of the inline guard.
+// noteIfArmed is false, and sets the verdict to 1, if Arming has run. Otherwise the verdict is NULL, and it overflows as
+// the inline guard does. It gives no reason, since the run of Capturing that follows a verdict finds that.
 func (w *writer) noteIfArmed() {
-	w.put("IF(", varVerdict, " IS NULL,~0+LENGTH(CONCAT('", w.mark, "',RAND())),")
-	w.assign(varVerdict, -1)
-	w.put("IF(", varVerdict, ">0,", varVerdict, ",")
-	w.verdict()
-	w.put(")))")
+	w.put("~(~0+IF(", varVerdict, ":=", varVerdict, ">=0,0,")
+	w.q.Noise.assignments++
+	w.q.Text = appendNumeral(w.q.Text, w.mark)
+	w.put("))")
 }
 
 // appendNumeral appends the mark as a number, which costs the server less than a string.

@@ -60,7 +60,7 @@ func newFixture(t testing.TB, version, sqlMode, charset, rules string) *fixture 
 		t.Fatal(err)
 	}
 	f := &fixture{settings: settings, targets: map[string]*Target{}}
-	f.Scope = Scope{Policy: p, Role: p.Role("app"), Catalog: f, Mark: testMark}
+	f.Scope = Scope{Policy: p, Role: p.Role("app"), Catalog: f, Mark: testMark, Arms: true}
 	return f
 }
 

@@ -284,7 +284,11 @@ func (w *writer) merges() {
 			w.judgeRow()
 			w.put(",")
 			w.copyTo(value.End)
-			w.put(",NULL)")
+			if w.guard == guardNote {
+				w.put(",", c.stored, ")")
+			} else {
+				w.put(",NULL)")
+			}
 		case c == nil:
 			w.wrap(value, "NULL") // the server will not know it either, unless the catalog is stale
 		case w.decided.Voids(i):
