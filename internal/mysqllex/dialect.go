@@ -1,6 +1,9 @@
 package mysqllex
 
-import "slices"
+import (
+	"encoding/binary"
+	"slices"
+)
 
 // A Dialect is all that the lexer and the guards need to agree with the server.
 type Dialect struct {
@@ -10,6 +13,17 @@ type Dialect struct {
 	Charset Charset
 
 	NoBackslash, ANSIQuotes, Brackets, Oracle, Simultaneous, ZeroIsAnID bool
+}
+
+// AppendKey appends bytes that tell the dialect from all others.
+func (d Dialect) AppendKey(key []byte) []byte {
+	var flags byte
+	for i, set := range [...]bool{d.MariaDB, d.TiDB, d.NoBackslash, d.ANSIQuotes, d.Brackets, d.Oracle, d.Simultaneous, d.ZeroIsAnID} {
+		if set {
+			flags |= 1 << i
+		}
+	}
+	return binary.AppendUvarint(append(key, flags, byte(d.Charset)), uint64(d.Version))
 }
 
 // A Charset is a family of character sets that lex alike.

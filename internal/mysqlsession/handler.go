@@ -26,6 +26,7 @@ import (
 type handler struct {
 	mark     string
 	tables   catalog.Cache[*mysqlrewrite.Target]
+	shapes   mysqlrewrite.Shapes
 	versions sync.Map // by greeting, the version string that the server has proved to have
 }
 

@@ -74,7 +74,8 @@ func (j *job) planWith(l lookup, variableUnset bool) error {
 	l.conn = j.conn
 	j.lookup = l
 	j.scope = mysqlrewrite.Scope{
-		Policy: j.policy, Role: j.role, Catalog: &j.lookup, Mark: j.mark, VariableUnset: variableUnset, Claim: j.claim, Worker: j, Arms: true,
+		Policy: j.policy, Role: j.role, Catalog: &j.lookup, Mark: j.mark, VariableUnset: variableUnset, Claim: j.claim,
+		Worker: j, Shapes: &j.shapes, Arms: true,
 	}
 	err := j.plan.Make(&j.statement, &j.scope)
 	if err != nil {

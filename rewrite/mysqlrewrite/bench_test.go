@@ -15,6 +15,7 @@ func batch(rows int) []byte {
 // rewriter does all that a session does to the text of an upsert.
 func rewriter(t testing.TB, version string, sql []byte) func() {
 	f := newFixture(t, version, "", "utf8mb4", "")
+	f.Shapes = new(Shapes)
 	var s Statement
 	var p Plan
 	var q Query

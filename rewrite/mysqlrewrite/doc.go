@@ -7,6 +7,7 @@
 //     and notes the places that matter. There is no tree: edits are spliced into the app's text.
 //  3. [Plan.Make] lists its tables, gets each from the caller's [Catalog], describes the write, and takes
 //     the decision from package rewrite. A Catalog makes its answers with [Lookup] and [NewTarget].
+//     [Shapes] lets a merge take over the plan of one that differed only in its rows.
 //  4. The plan spells the statements to send, as [Query] values.
 //
 // The server finds the conflicting row, and a guard in ON DUPLICATE KEY UPDATE

@@ -41,6 +41,8 @@ type Scope struct {
 	Claim tenant.Claim
 	// Worker, if there is one, runs the steps whose time grows with the statement. No table is fetched inside those.
 	Worker Worker
+	// Shapes, if there is one, spares a statement the decision that another with the same skeleton has had.
+	Shapes *Shapes
 }
 
 // A Worker runs a step on a text of so many bytes, wherever that does not hold up other work.
@@ -103,6 +105,7 @@ type Plan struct {
 	mark   string
 	tables tableList
 	caller tenant.Caller
+	shape  *shape // that the plan shares its slices with; nil if they are its own
 
 	write   rewrite.Write // what the statement does to Target
 	decided rewrite.Plan  // and what the policy makes of that
@@ -128,6 +131,9 @@ type Plan struct {
 // Make plans a statement that has been read: it lists the tables, fetches their facts, and decides.
 // For PREPARE, EXECUTE and EXECUTE IMMEDIATE, give it the statement that they stand for.
 func (p *Plan) Make(s *Statement, scope *Scope) error {
+	if p.shape != nil {
+		p.write, p.written, p.places, p.merged = rewrite.Write{}, nil, nil, nil
+	}
 	*p = Plan{
 		s: s, scope: scope, mark: scope.Mark, tables: p.tables.emptied(),
 		write:   rewrite.Write{Named: p.write.Named[:0], Assigned: p.write.Assigned[:0]},
@@ -138,7 +144,11 @@ func (p *Plan) Make(s *Statement, scope *Scope) error {
 	if err != nil {
 		return err
 	}
-	p.work((*Plan).decide)
+	if p.hasShape() {
+		p.work((*Plan).decideByShape)
+	} else {
+		p.work((*Plan).decide)
+	}
 	return nil
 }
 

@@ -7,14 +7,14 @@ import (
 	"testing"
 )
 
-// A shape is a statement that repeats one of its parts.
-type shape struct {
+// A pattern is a statement that repeats one of its parts.
+type pattern struct {
 	name, rules             string
 	head, part, close, tail string
 }
 
 // text repeats the part n times, with # for its number, and then closes it as often.
-func (s shape) text(n int) []byte {
+func (s pattern) text(n int) []byte {
 	var sql strings.Builder
 	sql.WriteString(s.head)
 	for i := range n {
@@ -29,7 +29,7 @@ const (
 	withTenant = "updates = 'fence'¶[tenant]¶variable = 'v'¶comment = 'tenant'"
 )
 
-var shapes = []shape{
+var patterns = []pattern{
 	{"rows", withTenant, "INSERT INTO items (id) VALUES ", "(#),", "", "(1)" + mergeQty},
 	{"ignored rows", "", "INSERT IGNORE items (id, org) VALUES ", "(#, 'a'),", "", "(1, 'a')"},
 	{"replaced rows", "", "REPLACE items (id, org) VALUES ", "(#, 'a'),", "", "(1, 'a')"},
@@ -70,7 +70,7 @@ func planAll(t testing.TB, f *fixture, sql []byte) {
 
 // BenchmarkScale shows quadratic work as a rate that falls to a tenth from N to 10 N.
 func BenchmarkScale(b *testing.B) {
-	for _, s := range shapes {
+	for _, s := range patterns {
 		for _, n := range []int{2000, 20000} {
 			b.Run(fmt.Sprintf("%s/%d", s.name, n), func(b *testing.B) {
 				f, sql := newFixture(b, mariaDB, "SIMULTANEOUS_ASSIGNMENT", "utf8mb4", s.rules), s.text(n)

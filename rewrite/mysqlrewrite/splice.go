@@ -9,6 +9,9 @@ import (
 // First spells the statement that the plan sends first, which is also the one to prepare.
 func (p *Plan) First(q *Query) {
 	w := p.writeTo(q)
+	if w.firstByShape() {
+		return
+	}
 	switch p.Method {
 	case AsSent, Screen:
 		q.Text = append(q.Text, p.s.Text...)
