@@ -53,6 +53,11 @@ func showColumns(name policy.TableName) string    { return "SHOW FULL COLUMNS FR
 func showKeys(name policy.TableName) string       { return "SHOW INDEX FROM " + Qualified(name) }
 func selectAll(name policy.TableName) string      { return "SELECT * FROM " + Qualified(name) + " LIMIT 0" }
 
+// whereTableIs picks a table's rows in a view of information_schema.
+func whereTableIs(name policy.TableName) string {
+	return " WHERE TABLE_SCHEMA = " + mysqllex.QuoteString(name.Schema) + " AND TABLE_NAME = " + mysqllex.QuoteString(name.Name)
+}
+
 // Qualified quotes a table's name, with its database if it has one.
 func Qualified(name policy.TableName) string {
 	if name.Schema == "" {
@@ -187,8 +192,7 @@ func (q questions) withoutDefinition(name policy.TableName) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows, err := q.listTwice("SELECT TABLE_TYPE, ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = " +
-		string(mysqllex.AppendString(nil, name.Schema)) + " AND TABLE_NAME = " + string(mysqllex.AppendString(nil, name.Name)))
+	rows, err := q.listTwice("SELECT TABLE_TYPE, ENGINE FROM information_schema.TABLES" + whereTableIs(name))
 	if err != nil {
 		return nil, err
 	}

@@ -84,7 +84,7 @@ func (r relatives) Table(name policy.TableName) (*rewrite.Table, error) {
 // lookupInAnyCase finds a table that the policy spells in another letter case than the server does.
 func (q questions) lookupInAnyCase(name policy.TableName) (*Table, error) {
 	rows, err := q.listTwice("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE LOWER(TABLE_SCHEMA) = " +
-		literal(FoldName(name.Schema)) + " AND LOWER(TABLE_NAME) = " + literal(FoldName(name.Name)))
+		mysqllex.QuoteString(FoldName(name.Schema)) + " AND LOWER(TABLE_NAME) = " + mysqllex.QuoteString(FoldName(name.Name)))
 	if err != nil {
 		return nil, err
 	}
@@ -94,13 +94,10 @@ func (q questions) lookupInAnyCase(name policy.TableName) (*Table, error) {
 	return q.lookup(policy.TableName{Schema: rows[0][0], Name: rows[0][1]})
 }
 
-func literal(text string) string { return string(mysqllex.AppendString(nil, text)) }
-
 // listForeignKeys serves a login that may not see the definition.
 func (q questions) listForeignKeys(name policy.TableName) (keys []rewrite.ForeignKey, err error) {
 	rows, err := q.listTwice("SELECT CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME" +
-		" FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = " + literal(name.Schema) + " AND TABLE_NAME = " + literal(name.Name) +
-		" ORDER BY CONSTRAINT_NAME, ORDINAL_POSITION")
+		" FROM information_schema.KEY_COLUMN_USAGE" + whereTableIs(name) + " ORDER BY CONSTRAINT_NAME, ORDINAL_POSITION")
 	if err != nil {
 		return nil, err
 	}
@@ -125,8 +122,7 @@ func (q questions) listForeignKeys(name policy.TableName) (keys []rewrite.Foreig
 // checkAllListed keeps a hidden foreign key from passing for none. MariaDB lists a key's columns only for a login that
 // may write the parent too, but names the constraint anyway. A table with no constraint in sight may have any.
 func (q questions) checkAllListed(name policy.TableName, listed int) error {
-	rows, err := q.listTwice("SELECT CONSTRAINT_TYPE FROM information_schema.TABLE_CONSTRAINTS WHERE TABLE_SCHEMA = " +
-		literal(name.Schema) + " AND TABLE_NAME = " + literal(name.Name))
+	rows, err := q.listTwice("SELECT CONSTRAINT_TYPE FROM information_schema.TABLE_CONSTRAINTS" + whereTableIs(name))
 	if err != nil {
 		return err
 	}

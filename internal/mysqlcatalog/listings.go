@@ -36,7 +36,7 @@ func (t *Table) decodeColumns(rows [][]string) error {
 			c.Charset = charset
 		}
 		if row[5] != "" {
-			c.Default = string(mysqllex.AppendString(nil, row[5]))
+			c.Default = mysqllex.QuoteString(row[5])
 		}
 		t.Columns = append(t.Columns, c)
 	}

@@ -6,7 +6,7 @@ import "slices"
 type Cursor struct {
 	lexer
 	Tok  Token
-	Last int // where the token before tok ended
+	Last int // where the token before Tok ended
 }
 
 // Open puts the cursor on the first token at or after pos, with so many placeholders before it.

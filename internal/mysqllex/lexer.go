@@ -25,7 +25,7 @@ const (
 type Token struct {
 	Span
 	Kind  Kind
-	Punct byte // the character, if it is a tokPunct
+	Punct byte // the character, if Kind is Punct
 }
 
 func (t Token) IsName() bool { return t.Kind == Word || t.Kind == Name || t.Kind == Quoted }

@@ -56,3 +56,6 @@ func AppendString(dst []byte, text string) []byte {
 }
 
 func QuoteName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+// QuoteString is AppendString for a caller that builds a string.
+func QuoteString(text string) string { return string(AppendString(nil, text)) }

@@ -230,7 +230,6 @@ func (l *lookup) failed(name policy.TableName, err error) (*mysqlrewrite.Target,
 // endsStatement reports whether an error in a question of the proxy's must be the client's even where the policy
 // only observes: the connection is lost, somebody has killed the client's statement, or its transaction is gone.
 func endsStatement(err error) bool {
-	const mariaKilled = 1927
 	return ignoreServerError(err) != nil || hasCode(err, mysqlwire.CodeInterrupted, mysqlwire.CodeDeadlock, mysqlwire.CodeShutdown, mariaKilled)
 }
 

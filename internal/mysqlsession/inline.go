@@ -93,5 +93,5 @@ func (j *job) refuse() error {
 }
 
 func (j *job) reportRefusal(key string, reason rewrite.Reason, crossing string) {
-	j.client.Report.Refusal(j.origin(), j.plan.Refusal(key, reason, crossing), policy.Enforce)
+	j.client.Report.Refusal(j.Origin(), j.plan.Refusal(key, reason, crossing), policy.Enforce)
 }

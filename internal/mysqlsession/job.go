@@ -120,6 +120,16 @@ func (j *job) asOriginal(e *mysqlwire.Error) error {
 	return firstError(err, e)
 }
 
+// originalAmbiguity returns the error that names the app's own ambiguous column, where e may name the guard's.
+// MariaDB does not resolve the names in ON DUPLICATE KEY UPDATE when it prepares a statement, but does for EXPLAIN.
+func (j *job) originalAmbiguity(e *mysqlwire.Error) error {
+	_, err := j.runListed(&mysqlrewrite.Query{Text: append([]byte("EXPLAIN "), j.statement.Text...)}, mysqlwire.DropRows)
+	if endsStatement(err) || hasCode(err, mysqlwire.CodeAmbiguousColumn) {
+		return err
+	}
+	return j.asOriginal(e)
+}
+
 func (j *job) originalPrepareError() (own *mysqlwire.Error, err error) {
 	err = j.asOf(j.readUnder, func() (err error) {
 		own, err = j.prepareError(j.statement.Text)
@@ -139,8 +149,9 @@ func firstError(err error, otherwise *mysqlwire.Error) error {
 	return otherwise
 }
 
-func (j *job) origin() report.Origin {
-	from := j.conn.origin()
+// Origin is the session's origin, with the statement.
+func (j *job) Origin() report.Origin {
+	from := j.origin()
 	from.Statement = j.statement.Redacted()
 	return from
 }

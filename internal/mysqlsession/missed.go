@@ -45,7 +45,7 @@ func (j *job) change() (result, error) {
 	}
 	for i, refusal := range missed {
 		refusal.Spared = out.failed && j.plan.Target.Transactional()
-		j.client.Report.Refusal(j.origin(), refusal, modes[i])
+		j.client.Report.Refusal(j.Origin(), refusal, modes[i])
 	}
 	return out, nil
 }

@@ -83,5 +83,5 @@ func (j *job) spared(out result, err error) bool {
 
 func (j *job) wouldRefuse(refusal rewrite.Refusal, spared bool) {
 	refusal.Spared = spared
-	j.client.Report.Refusal(j.origin(), refusal, policy.Observe)
+	j.client.Report.Refusal(j.Origin(), refusal, policy.Observe)
 }

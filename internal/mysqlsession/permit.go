@@ -18,7 +18,7 @@ func (j *job) orDenial(err error) error {
 	}
 	refusal := j.plan.Refusal("", reason, "")
 	refusal.Table = j.plan.DeniedTable()
-	j.client.Report.Refusal(j.origin(), refusal, policy.Enforce)
+	j.client.Report.Refusal(j.Origin(), refusal, policy.Enforce)
 	return &mysqlwire.Error{Code: mysqlwire.CodeTableDenied, State: "42000", Message: rewrite.PermissionDenied(refusal.Table)}
 }
 
@@ -59,9 +59,5 @@ func (j *job) rejectNewParent() error {
 	if err != nil || row[0] != "1" {
 		return err
 	}
-	j.dropPlan()
-	j.plan.Action = rewrite.Rejected
-	why := "it may move a row under a parent that it inserts itself; insert the parent first"
-	j.plan.Rejection = &rewrite.Rejection{Cause: rewrite.Form, Table: j.plan.Target.Table(), Why: why}
-	return j.rejection()
+	return j.giveUp("it may move a row under a parent that it inserts itself; insert the parent first")
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
@@ -133,15 +132,28 @@ func (j *job) mayBeStale(e *mysqlwire.Error) bool {
 // reject returns the error for a statement that will not run. One that the server would not have run either gets the server's.
 func (j *job) reject() error {
 	const tooManyTables = 1116
-	why := j.plan.Rejection
-	if why.Cause != rewrite.Encoding {
+	if j.plan.Rejection.Cause != rewrite.Encoding {
 		own, err := j.originalPrepareError()
 		if err != nil || own != nil && (faultsText(own) || own.Code == tooManyTables) {
 			return firstError(err, own)
 		}
 	}
 	j.count()
-	return &mysqlwire.Error{Code: mysqlwire.CodeNotSupported, State: "42000", Message: why.Error()}
+	return j.rejection()
+}
+
+// giveUp rejects a statement whose run has begun.
+func (j *job) giveUp(why string) error {
+	j.dropPlan()
+	j.plan.Action = rewrite.Rejected
+	j.plan.Rejection = &rewrite.Rejection{Cause: rewrite.Form, Table: j.plan.Target.Table(), Why: why}
+	return j.rejection()
+}
+
+// rejection is the client's error for a plan that rejects the statement, which must then not run again.
+func (j *job) rejection() error {
+	j.final = true
+	return &mysqlwire.Error{Code: mysqlwire.CodeNotSupported, State: "42000", Message: j.plan.Rejection.Error()}
 }
 
 // noteEffects notes what the statement may have changed, once it has run as it was sent.
@@ -173,7 +185,7 @@ func (j *job) spell() {
 func (j *job) count() {
 	switch j.statement.Kind {
 	case mysqlrewrite.Routine:
-		j.client.Report.Routine(j.origin())
+		j.client.Report.Routine(j.Origin())
 	case mysqlrewrite.Upsert:
 		j.client.Report.Outcome(j, j.plan.Outcome())
 	default:
@@ -182,6 +194,3 @@ func (j *job) count() {
 		}
 	}
 }
-
-// Origin is for the reporter.
-func (j *job) Origin() report.Origin { return j.origin() }

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
@@ -113,19 +112,6 @@ func (r *replacement) deleteOwn() error {
 		return r.giveUp("REPLACE met a row of the tenant's that DELETE cannot find by its key")
 	}
 	return nil
-}
-
-func (r *replacement) giveUp(why string) error {
-	r.dropPlan()
-	r.plan.Action = rewrite.Rejected
-	r.plan.Rejection = &rewrite.Rejection{Cause: rewrite.Form, Table: r.plan.Target.Table(), Why: why}
-	return r.rejection()
-}
-
-// rejection is the client's error for a plan that has been given up after the job began.
-func (j *job) rejection() error {
-	j.final = true
-	return &mysqlwire.Error{Code: mysqlwire.CodeNotSupported, State: "42000", Message: j.plan.Rejection.Error()}
 }
 
 // renumber makes a message about the only row of an INSERT name the row of the REPLACE.

@@ -29,9 +29,11 @@ func mustSucceed(err error) error {
 	return err
 }
 
+// mariaKilled is MariaDB's error for a connection that has been killed.
+const mariaKilled = 1927
+
 // transient reports whether an error is about the moment, not the statement. The client must hear of it.
 func transient(e *mysqlwire.Error) bool {
-	const mariaKilled = 1927
 	return interrupted(e) || hasCode(e, mysqlwire.CodeDeadlock, mysqlwire.CodeLockWaitTimeout, mysqlwire.CodeShutdown,
 		mysqlwire.CodeCommitFailed, mysqlwire.CodeRecordChanged, mariaKilled)
 }
@@ -41,9 +43,7 @@ func (s *conn) call(head, body []byte, shape mysqlwire.Shape) (*mysqlwire.Reply,
 	return s.postCommand(head, body, shape).wait()
 }
 
-func (s *conn) exec(sql string) (*mysqlwire.Reply, error) {
-	return s.call(s.relay.QueryHead(), []byte(sql), mysqlwire.Results)
-}
+func (s *conn) exec(sql string) (*mysqlwire.Reply, error) { return s.post(sql).wait() }
 
 // do runs statements until one fails.
 func (s *conn) do(statements ...string) error {

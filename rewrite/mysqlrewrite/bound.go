@@ -139,26 +139,21 @@ func (s *Statement) goesBy(ref mysqllex.TableRef, name mysqllex.Token) bool {
 // change puts the bounds before the app's own condition, which then never sees another tenant's row.
 func (w *writer) change() {
 	parts := &w.s.change
-	var before mysqllex.Cursor
-	for before.Open(w.s.settings.dialect, w.s.code[:parts.where.Start], 0, 0); !before.Over(); {
-		before.Next()
-	}
-	w.pick(mysqllex.Span{Start: 0, End: before.Params})
+	before := w.s.paramsBefore(parts.where.Start)
+	w.pick(mysqllex.Span{Start: 0, End: before})
 	w.moves()
 	w.copyTo(parts.where.Start)
 	if parts.where.Empty() {
 		w.put(" WHERE")
 	}
 	for i := range w.bounds {
-		if i > 0 {
-			w.put(" AND")
-		}
+		w.separate(i, " AND")
 		w.put(" (")
 		w.bound(&w.bounds[i])
 		w.put(")")
 	}
-	w.q.Subset = len(w.q.Params) > before.Params
-	w.pick(mysqllex.Span{Start: before.Params, End: w.s.params})
+	w.q.Subset = len(w.q.Params) > before
+	w.pick(mysqllex.Span{Start: before, End: w.s.params})
 	if !parts.where.Empty() {
 		w.put(" AND (")
 		w.copyTo(parts.where.End)

@@ -20,9 +20,7 @@ func (p *Plan) checksMayChange() bool {
 // withinReach writes all the plan's checks as one test of the stored row, which is never NULL.
 func (w *writer) withinReach() {
 	for i := range w.decided.Checks {
-		if i > 0 {
-			w.put(" AND ")
-		}
+		w.separate(i, " AND ")
 		w.check(&w.decided.Checks[i])
 	}
 }
@@ -116,9 +114,7 @@ func (w *writer) sameTenant(check *rewrite.Check) {
 		w.put(" OR ")
 	}
 	for i, id := range check.Columns {
-		if i > 0 {
-			w.put(" AND ")
-		}
+		w.separate(i, " AND ")
 		w.sameValue(w.Target.shown(id))
 	}
 	if check.OrUnscoped {
@@ -205,9 +201,7 @@ func (w *writer) sameValue(c *targetColumn) {
 func (w *writer) sameKey(parts []mysqlcatalog.KeyPart) {
 	w.put("(")
 	for i, part := range parts {
-		if i > 0 {
-			w.put(" AND ")
-		}
+		w.separate(i, " AND ")
 		c := w.Target.named(part.Column)
 		if w.guard == guardNone {
 			w.compare(c.stored, c, "=", func() { w.rowValue(c) })

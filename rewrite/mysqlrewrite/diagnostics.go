@@ -92,7 +92,7 @@ func Restoring(rows int64) string {
 	return ""
 }
 
-// WithCounts makes the first statement of a message, see these for ROW_COUNT(), @@warning_count and @@error_count.
+// WithCounts makes the first statement of a message read these counts for ROW_COUNT(), @@warning_count and @@error_count.
 // It returns nil if the statement reads none of them, or may store its text.
 func WithCounts(sql []byte, settings *Settings, counts Counts) []byte {
 	var c mysqllex.Cursor

@@ -238,10 +238,14 @@ func (w *writer) withLiterals(args Arguments, set int) string {
 
 // IsolationQuery asks for the session's isolation level.
 func (s *Settings) IsolationQuery() string {
+	return "SELECT CAST(" + s.isolationVariable() + " AS BINARY) LIMIT 1"
+}
+
+func (s *Settings) isolationVariable() string {
 	if s.dialect.MariaDB && s.dialect.Version < 110100 || !s.dialect.MariaDB && s.dialect.Version < 50720 {
-		return "SELECT CAST(@@tx_isolation AS BINARY) LIMIT 1"
+		return "@@tx_isolation"
 	}
-	return "SELECT CAST(@@transaction_isolation AS BINARY) LIMIT 1"
+	return "@@transaction_isolation"
 }
 
 // ClearingQuery empties the server's list of warnings. MariaDB does that only for a statement that names a table.

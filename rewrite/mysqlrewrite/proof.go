@@ -160,9 +160,8 @@ func (s *Sent) MayNeedTriggers() bool {
 
 // TriggersQuery returns a row if the table has a BEFORE INSERT trigger that the login can see.
 func (t *Target) TriggersQuery() string {
-	literal := func(text string) string { return string(mysqllex.AppendString(nil, text)) }
-	return "SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = " + literal(t.name.Schema) +
-		" AND EVENT_OBJECT_TABLE = " + literal(t.name.Name) + " AND EVENT_MANIPULATION = 'INSERT' AND ACTION_TIMING = 'BEFORE' LIMIT 1"
+	return "SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = " + mysqllex.QuoteString(t.name.Schema) +
+		" AND EVENT_OBJECT_TABLE = " + mysqllex.QuoteString(t.name.Name) + " AND EVENT_MANIPULATION = 'INSERT' AND ACTION_TIMING = 'BEFORE' LIMIT 1"
 }
 
 // GrantsQuery asks for what SeesTriggers reads.

@@ -170,7 +170,7 @@ func (p *Plan) SameRowQuery() string {
 	if len(table.Keys) != 1 || !table.Transactional {
 		return ""
 	}
-	schema, name := string(mysqllex.AppendString(nil, table.Names[0].Schema)), string(mysqllex.AppendString(nil, table.Names[0].Name))
+	schema, name := mysqllex.QuoteString(table.Names[0].Schema), mysqllex.QuoteString(table.Names[0].Name)
 	return "SELECT CAST(IF(" + varSame + ", NOT EXISTS (SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = " +
 		schema + " AND EVENT_OBJECT_TABLE = " + name + " AND EVENT_MANIPULATION = 'DELETE') AND NOT EXISTS (SELECT 1 FROM " +
 		"information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = " + schema + " AND REFERENCED_TABLE_NAME = " +

@@ -349,10 +349,8 @@ func (s *Sent) read(key int, selects []string, lock Lock) string {
 	w.put(")")
 	if lock == ExclusiveLock {
 		w.digest()
-	} else if dialect := w.s.settings.dialect; dialect.MariaDB && dialect.Version >= 110100 {
-		w.put(",'-','-',@@transaction_isolation")
-	} else if dialect.MariaDB {
-		w.put(",'-','-',@@tx_isolation")
+	} else if w.s.settings.dialect.MariaDB {
+		w.put(",'-','-',", w.s.settings.isolationVariable())
 	}
 	w.readCrossing(key)
 	w.put(") AS BINARY) FROM (", strings.Join(selects, " UNION ALL "), ") ", aliasPrefix, " LEFT JOIN ", mysqlcatalog.Qualified(t.name))

@@ -119,11 +119,7 @@ func (w *writer) repeat(e *mysqllex.Expr) {
 }
 
 // comma separates the items of a list.
-func (w *writer) comma(i int) {
-	if i > 0 {
-		w.put(",")
-	}
-}
+func (w *writer) comma(i int) { w.separate(i, ",") }
 
 // separate goes between the terms of a condition.
 func (w *writer) separate(i int, operator string) {

@@ -93,6 +93,12 @@ func (r *Relay) ForwardOK(hide int) (counts OK, streamed bool, err error) {
 	return counts, true, err
 }
 
+// ReplyFails waits for the start of the server's reply, and reports whether it is an error. The reply stays unread.
+func (r *Relay) ReplyFails() (bool, error) {
+	lead, size, err := r.server.lead()
+	return err == nil && size > 0 && lead[0] == mysql.ERR_HEADER, err
+}
+
 // Hold reads the server's reply into memory. If that would take more than limit bytes,
 // it fails with ErrTooLong, and the connection cannot go on. A large reply is charged to the link's
 // budget until it is delivered, or until EndCommand. With no room there, the error is a *budget.Shortage too.
