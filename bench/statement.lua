@@ -90,5 +90,6 @@ function event(thread)
       return false
    end
    nextEndCheck = ended + MICROS_BETWEEN_END_CHECKS
+   log:flush()
    return io.open(sysbench.opt.dir .. "/end") ~= nil
 end

@@ -29,6 +29,20 @@ type tool struct {
 	askToEnd func() error
 }
 
+// awaitStatements waits until the tool has logged some. Both tools connect all their clients first.
+func (t *tool) awaitStatements() error {
+	return t.process.Await(func() error {
+		paths, _ := filepath.Glob(filepath.Join(t.dir, "log*")) // The pattern is well formed.
+		for _, path := range paths {
+			info, err := os.Stat(path)
+			if err == nil && info.Size() > 0 {
+				return nil
+			}
+		}
+		return errors.New("it has logged no statement")
+	})
+}
+
 // A signal fails only if the tool has exited, and finish reports that.
 func (t *tool) pause()  { _ = t.process.Signal(syscall.SIGSTOP) }
 func (t *tool) resume() { _ = t.process.Signal(syscall.SIGCONT) }
@@ -101,7 +115,8 @@ func pgbench(clients int, script string, flags ...string) generator {
 			return nil, err
 		}
 		// SIGALRM is how pgbench tells itself that its time is up.
-		return &tool{process, dir, func() error { return process.Signal(syscall.SIGALRM) }}, nil
+		started := &tool{process, dir, func() error { return process.Signal(syscall.SIGALRM) }}
+		return started, started.awaitStatements()
 	}
 }
 
@@ -130,6 +145,7 @@ func sysbench(threads int, statement string, flags ...string) generator {
 		if err != nil {
 			return nil, err
 		}
-		return &tool{process, dir, func() error { return os.WriteFile(filepath.Join(dir, "end"), nil, 0o644) }}, nil
+		started := &tool{process, dir, func() error { return os.WriteFile(filepath.Join(dir, "end"), nil, 0o644) }}
+		return started, started.awaitStatements()
 	}
 }
