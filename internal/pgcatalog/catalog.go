@@ -150,7 +150,7 @@ func (l *Lookup) Fetch(name policy.TableName) (catalog.Answer[Facts], error) {
 	}
 	answer.Facts = Facts{
 		Target: target, Quiet: !r.runsCode, Scoped: answer.Holds != catalog.InAnyScope,
-		Shadowable: name.Schema == "" && !r.named.is(relLeadsPath),
+		Shadowable: name.Schema == "" && r.named[relSchema] != r.named[sessionFirstSchema],
 	}
 	return answer, nil
 }
