@@ -25,6 +25,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # The check does not know the options of go-json-experiment.
+      - path: internal/hrana/
+        text: "SA5008: .* unknown `embed` tag option"
 
 formatters:
   enable:

@@ -2,9 +2,12 @@ GO       ?= go
 FUZZTIME ?= 10s
 BENCH    ?=
 
-LINT_VERSION := v2.15.0
-TOOLS        := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fenceproxy/bin
-LINT         := $(TOOLS)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_HOME    := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fenceproxy/golangci-lint-$(LINT_VERSION)
+LINT         := $(LINT_HOME)/bin/golangci-lint
+
+# The packages in which goroutines share state. make test runs these with the race detector, which is too slow for all.
+CONCURRENT := ./wire ./internal/admin ./internal/budget ./internal/cache ./internal/catalog ./internal/proxy ./internal/report ./integration/libsql
 
 # macOS has strchrnul from 15.4 on, and PostgreSQL's parser must not define its own.
 ifeq ($(shell uname -s),Darwin)
@@ -13,14 +16,18 @@ export CGO_CFLAGS := -O2 -g -DHAVE_STRCHRNUL $(CGO_CFLAGS)
 endif
 endif
 
-.PHONY: fenceproxy test test-versions test-cluster test-orms test-apps test-drivers test-install lint lint-deploy fuzz demo bench dist clean
+.PHONY: fenceproxy test test-race test-versions test-cluster test-orms test-apps test-drivers test-install lint lint-deploy fuzz demo bench dist clean
 
 fenceproxy:
 	$(GO) build -o $@ ./cmd/fenceproxy
 
 # Tests find or install their servers, and start them on free loopback ports.
 test:
-	$(GO) test -race -timeout 30m ./...
+	$(GO) test -timeout 30m $(filter-out $(shell $(GO) list $(CONCURRENT)),$(shell $(GO) list ./...))
+	$(GO) test -timeout 30m -race $(CONCURRENT)
+
+test-race:
+	$(GO) test -timeout 60m -race ./...
 
 # The case files on every major version that the testbed can install, two servers at a time. It needs micromamba.
 test-versions:
@@ -47,11 +54,14 @@ test-drivers:
 test-install:
 	$(GO) test -count 1 -timeout 20m ./deploy -run TestInstall -install
 
-lint:
+lint: $(LINT)
 	$(GO) vet ./...
-	@$(LINT) version 2>/dev/null | grep -q 'version $(LINT_VERSION:v%=%) ' || \
-		GOBIN=$(TOOLS) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	$(LINT) run
+
+# conda-forge has it built, which saves minutes.
+$(LINT):
+	micromamba create --quiet --yes --prefix $(LINT_HOME) --override-channels --channel conda-forge golangci-lint=$(LINT_VERSION) || \
+		GOBIN=$(LINT_HOME)/bin $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 # The linter is large, so it is not part of lint. The manifest's image is the user's own, and a sidecar has no policy of its own for the network.
 lint-deploy:
