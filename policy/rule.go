@@ -178,11 +178,9 @@ func (p *Policy) Rule(names ...TableName) Rule {
 
 // Rules returns every rule that a table can get: the [fence] section, then one for each [[table]].
 func (p *Policy) Rules() []Rule {
-	rules := []Rule{p.fence}
+	rules := slices.Repeat([]Rule{p.fence}, 1+len(p.tables))
 	for i := range p.tables {
-		rule := p.fence
-		p.tables[i].applyTo(&rule)
-		rules = append(rules, rule)
+		p.tables[i].applyTo(&rules[1+i])
 	}
 	return rules
 }

@@ -187,8 +187,9 @@ func (p *Proxy) drain(ctx context.Context) {
 	case <-ended:
 	case <-ctx.Done():
 	}
-	p.cutOff()
+	// They are counted before their context ends, since some leave at once then.
 	left := p.clients.each(func(c *connection) { c.link.Abort() })
+	p.cutOff()
 	if left > 0 {
 		p.log.Warn("connections cut off", "count", left)
 	}
