@@ -62,7 +62,8 @@ func (b *batch) open() {
 
 func (b *batch) close() {
 	if b.context != 0 {
-		_, _, _ = unix.Syscall(unix.SYS_IO_DESTROY, b.context, 0, 0)
+		// The call takes tens of milliseconds, for which nobody need wait.
+		go func(context uintptr) { _, _, _ = unix.Syscall(unix.SYS_IO_DESTROY, context, 0, 0) }(b.context)
 		b.context = 0
 	}
 }

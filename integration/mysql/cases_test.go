@@ -17,10 +17,10 @@ import (
 func TestCases(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
 		d := dialect{server, connect(t, server.DSN(server.Addr, "")+multiStatements)}
-		sampled := server.Flavor.Sampled()
-		cases.Suite{Dir: "testdata", Fixture: fixture, Policy: `tenant_column = "org"`, OneWay: sampled}.Run(t, d)
-		cases.Suite{Dir: "../testdata", Portable: true, OneWay: sampled}.Run(t, d)
-		if !sampled {
+		share := server.Flavor.Share()
+		cases.Suite{Dir: "testdata", Fixture: fixture, Policy: `tenant_column = "org"`, Share: share}.Run(t, d)
+		cases.Suite{Dir: "../testdata", Portable: true, Share: share}.Run(t, d)
+		if share == 0 || server.Flavor == testbed.MariaDB {
 			t.Run("observe tells the truth", func(t *testing.T) { cases.Truth(t, d) })
 		}
 		if server.Exec("", "SELECT 1") != nil {

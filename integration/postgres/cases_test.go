@@ -19,10 +19,10 @@ var allHot = flag.Bool("hot", false, "in the case files, prepare each upsert at 
 // TestCases runs the case files. Package cases describes their format.
 func TestCases(t *testing.T) {
 	onEach(t, func(t *testing.T, b *bed) {
-		oneWay := b.server.Flavor.Sampled()
+		share := b.server.Flavor.Share()
 		d := dialect{bed: b, hot: *allHot || b.server.Flavor == testbed.Postgres15}
-		cases.Suite{Dir: "testdata", Fixture: []string{fixture}, Policy: `tenant_column = "org_id"`, OneWay: oneWay}.Run(t, d)
-		cases.Suite{Dir: "../testdata", Fixture: []string{emptyFixture}, Portable: true, OneWay: oneWay}.Run(t, d)
+		cases.Suite{Dir: "testdata", Fixture: []string{fixture}, Policy: `tenant_column = "org_id"`, Share: share}.Run(t, d)
+		cases.Suite{Dir: "../testdata", Fixture: []string{emptyFixture}, Portable: true, Share: share}.Run(t, d)
 	})
 }
 

@@ -369,7 +369,7 @@ func TestLiftedLiteralsMeanWhatTheyDid(t *testing.T) {
 					rt.Fatal(difference)
 				}
 			}
-			w.same(inText("DELETE FROM docs WHERE id > 3 RETURNING *"), inText("SELECT nextval('docs_id_seq')"))
+			w.same(inText("SELECT * FROM docs ORDER BY id"), inText("DELETE FROM docs WHERE id > 3"), inText("SELECT nextval('docs_id_seq')"))
 		})
 		if ran := w.proxy.Metric(hotUpserts, "event=ran"); ran < 100 {
 			t.Errorf("only %v statements ran as prepared", ran)

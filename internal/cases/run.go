@@ -42,8 +42,8 @@ func (s Suite) check(t testing.TB, dialect Dialect, c *testCase) error {
 		r.reset = append(r.reset, line.direct.Text())
 	}
 	ways := r.chosen(wayNames(dialect))
-	if s.OneWay {
-		ways = []string{ways[len(c.name)%len(ways)]}
+	if s.Share != 0 {
+		ways = []string{ways[(len(c.name)+s.Share)%len(ways)]}
 	}
 	for _, way := range dialect.Ways() {
 		if !slices.Contains(ways, way.Name) {

@@ -18,8 +18,8 @@ type Suite struct {
 	Policy  string
 	// Portable says that the dialect must translate the statements.
 	Portable bool
-	// OneWay sends each case in one of its ways, picked by its name, in place of all.
-	OneWay bool
+	// Share, if not zero, sends each case in one of its ways in place of all. Shares that follow one another pick ways that do.
+	Share int
 }
 
 type file struct {

@@ -89,10 +89,13 @@ func (f Flavor) Protocol() policy.Protocol {
 	return policy.MySQL
 }
 
-// Sampled reports whether the slowest tests run only a sample on this flavor, since a newer one runs them all.
-// A flavor that TESTBED_FLAVORS names is never sampled.
-func (f Flavor) Sampled() bool {
-	return os.Getenv("TESTBED_FLAVORS") == "" && (f == Postgres10 || f == Postgres15 || f == MySQL57)
+// Share numbers the usual flavors from 1, so that those of one protocol can share out the slowest tests.
+// It is zero if TESTBED_FLAVORS picks the flavors, each of which then runs everything.
+func (f Flavor) Share() int {
+	if os.Getenv("TESTBED_FLAVORS") != "" {
+		return 0
+	}
+	return 1 + slices.Index(usualFlavors, f)
 }
 
 // Flavors returns the flavors to test. The environment variable TESTBED_FLAVORS
