@@ -298,6 +298,28 @@ func TestHotUpsertWaitsForALockAsTheServerDoes(t *testing.T) {
 	})
 }
 
+// The upsert has waited behind the DDL, so no notice of it could have come in time.
+func TestHotUpsertBehindAChangeOfType(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy(prepareAtOnce)
+	session := hijack(t, b.connect(proxy.Addr))
+	const sql = "INSERT INTO docs (org_id, slug, rev, body) VALUES ('us', 'ours', 1, '{ }') ON CONFLICT (slug) DO UPDATE SET body = excluded.body"
+	session.request(inText(sql))
+	b.exec("BEGIN; ALTER TABLE docs ALTER body TYPE char(3) USING NULL")
+	session.Send(query(sql))
+	check(t, session.Flush())
+	observer := b.connect(b.server.Addr)
+	eventually(t, "the waiting upsert in pg_stat_activity", func() bool {
+		const waiting = "datname = current_database() AND wait_event_type = 'Lock' AND state = 'active' AND query LIKE 'INSERT INTO docs%'"
+		return valueOn(t, observer, "SELECT count(*) FROM pg_stat_activity WHERE "+waiting) == "1"
+	})
+	b.exec("COMMIT")
+	if got := session.replies(); !strings.HasPrefix(got, "CommandComplete") {
+		t.Errorf("the upsert gave %s", got)
+	}
+	check(t, proxy.AwaitMetric(1, hotUpserts, "event=resent"))
+}
+
 func TestHotUpsertsAreBounded(t *testing.T) {
 	b := onOne(t)
 	proxy := b.proxy("[limits]\ncatalog_ttl = '1h'")

@@ -108,14 +108,14 @@ func (o *outline) meetsColumn(i int) bool {
 	return ends && operator < i && o.isName(operator-1) && o.symbol(operator-2) == '.'
 }
 
-// Canary returns a statement that writes nothing, and whose result has the columns of the template's table.
+// Canary returns a query for the columns of the template's table. It is never executed, so it needs no privilege.
 //
-// It is described before each Bind of the template. That takes the lock which the template is about to take, and
-// fails if a column has changed since both were prepared. It is never executed, so it needs no privilege.
+// It is described between each Bind of the template and its Execute, which fails if a column
+// has changed since both were prepared. The Bind has locked the table by then, so none can change after.
 func Canary(st *pglex.Statement) string {
 	var o outline
 	o.read(st)
-	return "INSERT INTO " + string(st.Between(tableAt, o.nameEnd)) + " SELECT WHERE false RETURNING *"
+	return "SELECT * FROM " + string(st.Between(tableAt, o.nameEnd))
 }
 
 // TablePosition returns where the statement names its table, as an error counts characters.

@@ -6,7 +6,7 @@ import "github.com/fenceproxy/fenceproxy/internal/pglex"
 type outline struct {
 	text  []byte
 	lexer pglex.Lexer
-	// name and list are indexes into the statement's tokens: where the table's name ends, and the "(" of its columns or zero.
+	// nameEnd and list are indexes into the statement's tokens: where the table's name ends, and the "(" of its columns or zero.
 	nameEnd, list int
 	// tokens holds those from the first row on, with no group folded into one.
 	tokens []pglex.Token

@@ -15,7 +15,6 @@ import (
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
 	"github.com/fenceproxy/fenceproxy/tenant"
-	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
 // This file decides which upserts the proxy prepares on a session's server connection. standin.go runs them.
@@ -38,7 +37,6 @@ type hotStatement struct {
 	// plan is nil if it cannot be prepared.
 	plan   *pgrewrite.Plan
 	bounds pgprepare.Bounds
-	watch  *watch
 
 	// name, canary and trailer name its statements on the server.
 	name, canary, trailer string
@@ -166,9 +164,9 @@ func (c *conn) hotTemplate(t *pgprepare.Template, sent *pglex.Statement) (*hotSt
 	renamed := *plan
 	renamed.Skeleton = string(sent.AppendSkeleton(nil))
 	s.plan, s.bounds = &renamed, bounds
-	s.watch = &watch{c: c, plans: []*pgrewrite.Plan{s.plan}, standsIn: t.Form == pgwire.Query}
-	s.prepare(s.canary, pgprepare.Canary(st), noTypes)
+	// The statement comes first. A session that held the canary's weaker lock while it waited could add a deadlock.
 	s.prepare(s.name, splice.String(), types)
+	s.prepare(s.canary, pgprepare.Canary(st), noTypes)
 	if plan.Trailer() != "" {
 		s.prepare(s.trailer, plan.Trailer(), noTypes)
 	}

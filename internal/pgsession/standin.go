@@ -16,7 +16,7 @@ import (
 
 // A standIn is one run of a hot statement in the place of a client's request.
 //
-// All its messages go in one write. Those up to the Bind run nothing. If the server fails one of them, the
+// All its messages go in one write. Those of parse and bind run nothing. If the server fails one of them, the
 // statement is stale or gone, or a value is malformed. The client then hears nothing of that, and its request
 // goes to the server as it came. A failure would end a transaction of the client's, so there must be none open.
 type standIn struct {
@@ -25,9 +25,11 @@ type standIn struct {
 	statement *hotStatement
 	// sent is the statement that the template was lifted from, or nil for a Bind.
 	sent *pglex.Statement
-	// watcher sees the errors of the statement itself.
+	// watcher sees the errors of the statement itself. For a template it is watch, which lives here so that a run allocates none.
 	watcher pgwire.Watcher
-	// parse is for the messages that prepare the statement, bind for the rest up to the Bind, and run and sync for what follows.
+	watch   watch
+	plans   [1]*pgrewrite.Plan
+	// parse is for the messages that prepare the statement, bind for those that show it to be sound, and run and sync for the rest.
 	parse, bind, run, sync pgwire.Request
 	// resend is set if the request must go as it came.
 	resend bool
@@ -58,7 +60,9 @@ func (c *conn) runHot(m *message, st *pglex.Statement) (ran bool, err error) {
 			return false, err
 		}
 		c.client.Report.Rewrote(time.Since(c.now))
-		in.sent, in.watcher = st, s.watch
+		in.plans[0] = s.plan
+		in.watch = watch{c: c, plans: in.plans[:], standsIn: in.Form == pgwire.Query}
+		in.sent, in.watcher = st, &in.watch
 		return in.runAs(s)
 	})
 }
@@ -208,9 +212,9 @@ func (in *standIn) send(run *pgwire.Request) error {
 		send(pgwire.Describe, in.named(s.trailer), &in.bind)
 		send(pgwire.Bind, in.Bind, run)
 	} else {
-		send(pgwire.Describe, in.named(s.canary), &in.bind)
 		in.body = in.AppendBind(in.body[:0], s.name)
 		send(pgwire.Bind, in.body, &in.bind)
+		send(pgwire.Describe, in.named(s.canary), &in.bind)
 	}
 	if in.Describes {
 		send(pgwire.Describe, unnamedPortal, run)

@@ -24,7 +24,8 @@ type Request struct {
 	// MayCopy must be set if the server could answer with CopyInResponse.
 	MayCopy bool
 	// StandsIn, if not zero, is the client's message for which the proxy runs statements that it has prepared.
-	// The replies then look like those to that message. For a Parse, a Bind of the proxy's own answers the client's Parse and Bind.
+	// The replies then look like those to that message. For a Parse, a request of the proxy's own must end
+	// with a Describe, whose RowDescription answers the client's Parse and Bind.
 	StandsIn Type
 
 	// Failed is set if the server answered with an error, which is Err, or skipped a message after an earlier one.

@@ -11,7 +11,7 @@ func (r *Relay) standInReply(h Header, request *Request) (consumed bool, err err
 	switch {
 	case request.private():
 		err = r.drop(h)
-		if err == nil && h.Type == bindComplete && request.StandsIn == Parse {
+		if err == nil && h.Type == rowDescription && request.StandsIn == Parse {
 			err = r.tell(parsedAndBound)
 		}
 		return true, err
