@@ -16,14 +16,18 @@ export CGO_CFLAGS := -O2 -g -DHAVE_STRCHRNUL $(CGO_CFLAGS)
 endif
 endif
 
-.PHONY: fenceproxy test test-race test-versions test-cluster test-orms test-apps test-drivers test-install lint lint-deploy fuzz demo bench dist clean
+.PHONY: fenceproxy test test-plain test-concurrent test-race test-versions test-cluster test-orms test-apps test-drivers test-install lint lint-deploy fuzz demo bench dist clean
 
 fenceproxy:
 	$(GO) build -o $@ ./cmd/fenceproxy
 
 # Tests find or install their servers, and start them on free loopback ports.
-test:
-	$(GO) test -timeout 30m $(filter-out $(shell $(GO) list $(CONCURRENT)),$(shell $(GO) list ./...))
+test: test-plain test-concurrent
+
+test-plain:
+	@$(GO) test -timeout 30m $(filter-out $(shell $(GO) list $(CONCURRENT)),$(shell $(GO) list ./...))
+
+test-concurrent:
 	$(GO) test -timeout 30m -race $(CONCURRENT)
 
 test-race:

@@ -88,6 +88,7 @@ startup_packet = 500
 statement_size = "1 GiB"
 expression_depth = 7
 prepared_statements = 8
+prepare_after = 6
 cache_size = "9MB"
 memory = "200MiB"
 [log]
@@ -111,7 +112,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		Log:     Log{Format: LogJSON, Level: slog.LevelWarn, LinesPerSecond: 10, Tenants: true},
 		Limits: Limits{
 			Connections: 1, LoginTimeout: 2 * time.Second, DrainDelay: 4 * time.Second, DrainTimeout: 3 * time.Minute, StartupPacket: 500,
-			StatementSize: 1 << 30, ExpressionDepth: 7, PreparedStatements: 8, CacheSize: 9 << 20, Memory: 200 << 20,
+			StatementSize: 1 << 30, ExpressionDepth: 7, PreparedStatements: 8, CacheSize: 9 << 20, Memory: 200 << 20, PrepareAfter: 6,
 		},
 		Tenant: TenantSources{Setting: "app.tenant_id", Variable: "tenant_id", Comment: "tenant"},
 		fence: Rule{

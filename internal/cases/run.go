@@ -42,6 +42,7 @@ func (s Suite) check(t testing.TB, dialect Dialect, c *testCase) error {
 		r.reset = append(r.reset, line.direct.Text())
 	}
 	ways := r.chosen(wayNames(dialect))
+	first := ways[0]
 	if s.Share != 0 {
 		ways = []string{ways[(len(c.name)+s.Share)%len(ways)]}
 	}
@@ -50,7 +51,7 @@ func (s Suite) check(t testing.TB, dialect Dialect, c *testCase) error {
 			continue
 		}
 		want := r.record(way.Name)
-		if way.Name == ways[0] && r.needsProxy() && r.compare(nil, way.Name, want) == nil {
+		if way.Name == first && r.needsProxy() && r.compare(nil, way.Name, want) == nil {
 			return fmt.Errorf("%s: the case passes with no proxy", r.place)
 		}
 		for _, strategy := range r.chosen(strategies) {
