@@ -166,7 +166,9 @@ func (s *stack) startLibSQLProxy(binary string) (*target, error) {
 
 func postPipeline(transport *http.Transport, addr, request string) error {
 	body := strings.NewReader(`{"baton":null,"requests":[` + request + `,{"type":"close"}]}`)
-	response, err := (&http.Client{Transport: transport}).Post("http://"+addr+"/v2/pipeline", "application/json", body)
+	// Under concurrent writes sqld 0.24 can spin for good in a checkpoint.
+	client := &http.Client{Transport: transport, Timeout: time.Minute}
+	response, err := client.Post("http://"+addr+"/v2/pipeline", "application/json", body)
 	if err != nil {
 		return err
 	}
