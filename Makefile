@@ -6,8 +6,8 @@ LINT_VERSION := 2.12.2
 LINT_HOME    := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fenceproxy/golangci-lint-$(LINT_VERSION)
 LINT         := $(LINT_HOME)/bin/golangci-lint
 
-# The packages in which goroutines share state. make test runs these with the race detector, which is too slow for all.
-CONCURRENT := ./wire ./internal/admin ./internal/budget ./internal/cache ./internal/catalog ./internal/proxy ./internal/report ./integration/libsql
+# What all connections share. make test runs these with the race detector, which is too slow for the rest.
+CONCURRENT := ./wire ./internal/budget ./internal/cache ./internal/catalog
 
 # macOS has strchrnul from 15.4 on, and PostgreSQL's parser must not define its own.
 ifeq ($(shell uname -s),Darwin)

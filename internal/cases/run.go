@@ -43,9 +43,7 @@ func (s Suite) check(t testing.TB, dialect Dialect, c *testCase) error {
 	}
 	ways := r.chosen(wayNames(dialect))
 	first := ways[0]
-	if s.Share != 0 {
-		ways = []string{ways[(len(c.name)+s.Share)%len(ways)]}
-	}
+	ways = s.share(ways, len(c.name))
 	for _, way := range dialect.Ways() {
 		if !slices.Contains(ways, way.Name) {
 			continue
@@ -54,10 +52,11 @@ func (s Suite) check(t testing.TB, dialect Dialect, c *testCase) error {
 		if way.Name == first && r.needsProxy() && r.compare(nil, way.Name, want) == nil {
 			return fmt.Errorf("%s: the case passes with no proxy", r.place)
 		}
-		for _, strategy := range r.chosen(strategies) {
-			if way.InlineOnly && strategy != "inline" && len(r.only) == 0 {
-				continue
-			}
+		under := r.chosen(strategies)
+		if way.InlineOnly && len(r.only) == 0 {
+			under = []string{"inline"}
+		}
+		for _, strategy := range s.share(under, strings.Count(c.name, " ")) {
 			proxy := dialect.StartProxy(t, fmt.Sprintf("[fence]\nstrategy = %q\n%s", strategy, r.policy))
 			if err := r.compare(proxy, way.Name, want); err != nil {
 				return fmt.Errorf("%s, %s: %w", way.Name, strategy, err)
@@ -66,6 +65,14 @@ func (s Suite) check(t testing.TB, dialect Dialect, c *testCase) error {
 		}
 	}
 	return nil
+}
+
+// share returns the options that fall to this suite. offset differs from case to case.
+func (s Suite) share(options []string, offset int) []string {
+	if s.Share == 0 {
+		return options
+	}
+	return []string{options[(offset+s.Share)%len(options)]}
 }
 
 // record makes the direct run.

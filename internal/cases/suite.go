@@ -18,7 +18,7 @@ type Suite struct {
 	Policy  string
 	// Portable says that the dialect must translate the statements.
 	Portable bool
-	// Share, if not zero, sends each case in one of its ways in place of all. Shares that follow one another pick ways that do.
+	// Share, if not zero, sends each case in one way and under one strategy, in place of all. The next share picks the next of each.
 	Share int
 }
 
