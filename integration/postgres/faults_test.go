@@ -159,7 +159,8 @@ func TestLegsCutMidMessage(t *testing.T) {
 		return func(dst io.Writer, src io.Reader) {
 			n := connections.Add(1)
 			if n%4 != turn {
-				copyAll(dst, src)
+				// The directions count in a race, so a connection may have the turn of none. It must still end.
+				_, _ = io.CopyN(dst, src, 32<<10)
 			} else if _, err := io.CopyN(dst, src, 50+n*131%9000); err == nil {
 				cuts.Add(1)
 			}
