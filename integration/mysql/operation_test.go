@@ -117,7 +117,7 @@ func TestReplaceSeesANewKeyAtOnce(t *testing.T) {
 		}
 		b.expect(other, duplicate, "REPLACE t VALUES ('red', 1, 7)")
 		b.expect(named, duplicate, "EXECUTE s")
-		if server.Flavor == testbed.MariaDB {
+		if server.Release.Is("mariadb") {
 			b.expect(block, unsupported, "BEGIN NOT ATOMIC REPLACE t VALUES ('red', 1, 7); END")
 		}
 		b.holds("SELECT org FROM t WHERE n = 7", "blue")

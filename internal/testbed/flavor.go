@@ -28,7 +28,8 @@ type source struct {
 	flavor     Flavor
 	product    Product
 	apt, conda []string
-	prefix     string // the directory of the cache that the conda packages go into
+	suite      string // the Debian release that has the apt packages, if it need not be the system's
+	prefix     string // the directory of the cache that the packages go into, unless they are the system's
 }
 
 var sources = []source{
@@ -41,7 +42,9 @@ var sources = []source{
 	condaPostgres("16"),
 	condaPostgres("17"),
 	condaPostgres("18"),
-	{flavor: MariaDB, product: ProductMariaDB, apt: []string{"mariadb-server", "mariadb-client"}},
+	debianMariaDB("mariadb105", "bullseye"),
+	debianMariaDB(MariaDB, ""),
+	debianMariaDB("mariadb118", "trixie"),
 	{flavor: MySQL57, product: ProductMySQL, conda: []string{"mysql=5.7"}, prefix: "mysql-5.7"},
 	condaMySQL("mysql80", "8.0"),
 	condaMySQL(MySQL, "8.4"),
@@ -63,6 +66,13 @@ func condaMySQL(flavor Flavor, version string) source {
 	return source{
 		flavor: flavor, product: ProductMySQL,
 		conda: []string{"mysql-server=" + version, "mysql-client=" + version}, prefix: "mysql-" + version,
+	}
+}
+
+func debianMariaDB(flavor Flavor, suite string) source {
+	return source{
+		flavor: flavor, product: ProductMariaDB,
+		apt: []string{"mariadb-server", "mariadb-client"}, suite: suite, prefix: "mariadb-" + suite,
 	}
 }
 

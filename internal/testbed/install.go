@@ -21,6 +21,13 @@ func install(flavor Flavor) (string, error) {
 	if pkg.flavor == "" {
 		return "", fmt.Errorf("unknown flavor %q", flavor)
 	}
+	if pkg.suite != "" {
+		root, err := cached(pkg.prefix, func(dir string) error { return unpackMariaDB(dir, pkg) })
+		if err != nil {
+			return "", fmt.Errorf("%s is %w: %w", flavor, ErrMissing, err)
+		}
+		return filepath.Join(root, "usr", "bin"), nil
+	}
 	if pkg.conda == nil {
 		server, err := Program(pkg.program(), pkg.apt...)
 		return filepath.Dir(server), err

@@ -8,17 +8,19 @@ import (
 )
 
 func (s *Server) mysqlInit(data string) (*exec.Cmd, error) {
-	if s.Flavor == MariaDB {
-		return exec.Command(s.Tool("mariadb-install-db"), "--no-defaults", "--datadir="+data,
-			"--skip-test-db", "--skip-name-resolve", "--innodb-log-file-size=16M"), nil
+	settings := append(s.mysqlReleaseSettings(), "datadir="+data)
+	if s.Release.Is("mariadb") {
+		return s.withSettings("mariadb-install-db", append(settings, "skip-test-db", "skip-name-resolve")), nil
 	}
-	settings := append(s.mysqlReleaseSettings(), "datadir="+data, "initialize-insecure", "innodb-doublewrite=OFF")
-	return s.mysqld(settings), nil
+	return s.withSettings("mysqld", append(settings, "initialize-insecure", "innodb-doublewrite=OFF")), nil
 }
 
 // mysqlReleaseSettings returns the settings that differ from one release to another.
 func (s *Server) mysqlReleaseSettings() []string {
 	switch {
+	case s.Flavor.source().suite != "":
+		// The server was built to find its messages and plugins under /usr.
+		return []string{"innodb-log-file-size=16M", "basedir=" + filepath.Dir(s.bin)}
 	case s.Release.Is("mariadb"):
 		return []string{"innodb-log-file-size=16M"}
 	case s.Release.Is("mysql<8"):
@@ -30,8 +32,9 @@ func (s *Server) mysqlReleaseSettings() []string {
 	return []string{"innodb-redo-log-capacity=64M", "loose-mysqlx=OFF"}
 }
 
-func (s *Server) mysqld(settings []string) *exec.Cmd {
-	cmd := exec.Command(s.Tool(s.Flavor.source().program()), "--no-defaults")
+// withSettings returns a command for one of the server's programs, which reads no option file.
+func (s *Server) withSettings(program string, settings []string) *exec.Cmd {
+	cmd := exec.Command(s.Tool(program), "--no-defaults")
 	for _, setting := range settings {
 		cmd.Args = append(cmd.Args, "--"+setting)
 	}
@@ -48,7 +51,7 @@ func (s *Server) mysqlCommand() (*exec.Cmd, error) {
 		"innodb-stats-persistent=OFF", "skip-log-bin", "performance-schema=OFF", "character-set-server=utf8mb4",
 		"max-connections=300", "max-allowed-packet=256M", "local-infile=ON",
 	}
-	cmd := s.mysqld(slices.Concat(settings, s.mysqlReleaseSettings(), s.opts.Settings))
+	cmd := s.withSettings(s.Flavor.source().program(), slices.Concat(settings, s.mysqlReleaseSettings(), s.opts.Settings))
 	// Each node of a cluster creates its own login, before it can replicate anything.
 	return cmd, writeFile(s.path("init.sql"), fmt.Sprintf(`SET sql_log_bin = OFF /*M! , wsrep_on = OFF */;
 DROP USER IF EXISTS 'root'@'localhost';
