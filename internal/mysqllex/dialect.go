@@ -65,6 +65,9 @@ func (d Dialect) FinishesAssignments() bool { return d.MariaDB || d.Version < 80
 // ListsFromSnapshot reports whether SHOW COLUMNS and SHOW INDEX are consistent reads, as they are of MySQL's data dictionary.
 func (d Dialect) ListsFromSnapshot() bool { return !d.MariaDB && d.Version >= 80000 }
 
+// WarnsOfMixedEngines reports whether the server warns of a transaction that writes to tables of two engines.
+func (d Dialect) WarnsOfMixedEngines() bool { return !d.MariaDB && d.Version >= 90000 }
+
 // SupportedVersions names the servers for which Supported holds.
 const SupportedVersions = "MySQL 5.7 or later, or MariaDB 10.3 or later"
 

@@ -46,12 +46,17 @@ func (s *conn) answerError(err error) error {
 		return err
 	}
 	s.relay.Fail(e)
-	conditions := [][]string{{"Error", strconv.Itoa(int(e.Code)), e.Message}}
+	conditions := [][]string{errorCondition(e)}
 	if s.saved.cause == e {
 		conditions = s.saved.conditions
 	}
 	s.saved, s.interposed = savedDiagnostics{valid: e != s.lastError, conditions: conditions}, e != s.lastError
 	return nil
+}
+
+// errorCondition is the row that SHOW WARNINGS has for an error.
+func errorCondition(e *mysqlwire.Error) []string {
+	return []string{"Error", strconv.Itoa(int(e.Code)), e.Message}
 }
 
 // lexing returns settings that are good enough to read an inquiry under.

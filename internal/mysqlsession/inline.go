@@ -29,7 +29,12 @@ func (j *job) inline() (result, error) {
 		return result{}, nil
 	case j.tripped(err) == mysqlrewrite.NotTripped:
 		return result{}, err
-	case j.plan.FirstCaptures() || !j.plan.CanCapture() || j.final:
+	}
+	err = j.listTrip()
+	if err != nil {
+		return result{}, err
+	}
+	if j.plan.FirstCaptures() || !j.plan.CanCapture() || j.final {
 		return result{}, j.refuse()
 	}
 	return j.capture()

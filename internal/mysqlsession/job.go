@@ -32,6 +32,8 @@ type job struct {
 	final bool
 	armed bool // the session may have mysqlrewrite.Arming in force
 
+	engines engineWarning
+
 	args *mysqlwire.Arguments // nil unless the statement is of the binary protocol
 	set  int                  // of those arguments
 }
@@ -49,7 +51,7 @@ func (j *job) start(s *conn, c channel) {
 
 // perform carries out the plan. If the error is a server error, the client has yet to hear it.
 func (j *job) perform() (failed bool, err error) {
-	j.final, j.deadlock = false, nil
+	j.final, j.deadlock, j.engines = false, nil, engineWarning{}
 	err = j.settleVariable()
 	if err != nil {
 		return true, err
@@ -67,6 +69,7 @@ func (j *job) perform() (failed bool, err error) {
 	if err != nil || out.reply != nil {
 		err = j.orDeadlock(err)
 	}
+	j.restoreEngineWarning(&out, err)
 	if err != nil {
 		return true, err
 	}

@@ -180,7 +180,7 @@ func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Ma
 		proof.TallyBefore, proof.TallyAfter = tallyBefore.reply.Rows(), tallyAfter.reply.Rows()
 	}
 	ok := &out.reply.OK
-	proof.Affected, proof.InsertID, proof.Warnings = ok.Affected, strconv.FormatUint(ok.InsertID, 10), int(ok.Warnings)
+	proof.Affected, proof.InsertID, proof.Warnings = ok.Affected, strconv.FormatUint(ok.InsertID, 10), out.valueWarnings()
 	var finding mysqlrewrite.Finding
 	tx.work(64*len(proof.Before), func(*job) { finding = sent.Judge(&proof) })
 	if finding == mysqlrewrite.ProvenIfUntriggered {

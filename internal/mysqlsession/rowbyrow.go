@@ -111,6 +111,9 @@ func (r *replacement) deleteOwn() error {
 	if reply.OK.Affected == 0 && r.plan.Target.Transactional() {
 		return r.giveUp("REPLACE met a row of the tenant's that DELETE cannot find by its key")
 	}
+	if reply.OK.Warnings > 0 { // A DELETE trigger may be what writes to the second engine.
+		return r.askEngineWarning()
+	}
 	return nil
 }
 

@@ -1,6 +1,9 @@
 package mysqlsession
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
@@ -86,6 +89,7 @@ func (run *launched) result() (result, error) {
 		hidden = len(conditions)
 		conditions = without(conditions, run.noise)
 		hidden -= len(conditions)
+		run.engines.keep(conditions)
 	}
 	if reply != nil && reply.Err != nil && len(conditions) > 0 {
 		run.saved = savedDiagnostics{cause: reply.Err, conditions: conditions}
@@ -103,7 +107,11 @@ func (j *job) runListed(q *mysqlrewrite.Query, overflow mysqlwire.Overflow) (res
 	if err != nil {
 		return result{}, err
 	}
-	return run.result()
+	out, err := run.result()
+	if j.tripped(err) != mysqlrewrite.NotTripped {
+		err = cmp.Or(j.listTrip(), err)
+	}
+	return out, err
 }
 
 // noiseOf counts the warnings that a run of the text gets for its guard. A prepared statement had them when it was prepared.
@@ -112,6 +120,18 @@ func (j *job) noiseOf(q *mysqlrewrite.Query) int {
 		return q.Noise.Warnings(j.readUnder)
 	}
 	return 0
+}
+
+// valueWarnings counts the warnings that may say that the server has changed a value. Those about deprecated
+// syntax (1287, 1681, 3719), an unsafe statement in the binary log (1592) and mixed engines cannot.
+func (out result) valueWarnings() int {
+	count := int(out.reply.OK.Warnings)
+	for _, condition := range out.conditions {
+		if isEngineWarning(condition) || slices.Contains([]string{"1287", "1592", "1681", "3719"}, condition[1]) {
+			count--
+		}
+	}
+	return count
 }
 
 // written counts the rows that an INSERT has written, as far as its reply tells.

@@ -45,7 +45,7 @@ func (s *Sent) UpgradesLocks(seen []Match) bool {
 type Proof struct {
 	// Before and After are the matches of the same locking reads.
 	Before, After []Match
-	// Affected, InsertID and Warnings are from the server's reply.
+	// Affected, InsertID and Warnings are from the server's reply. Warnings may leave out those that cannot be about a value.
 	Affected uint64
 	InsertID string
 	Warnings int

@@ -3,6 +3,7 @@ package mysqlwire
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 
@@ -63,10 +64,16 @@ func (r *Relay) parseOK(message []byte) (OK, bool) {
 	return ok, !d.bad
 }
 
-// HideWarnings lowers the count of warnings, which the text may end with too.
-func (ok *OK) HideWarnings(n int) {
+// HideWarnings lowers the count of warnings.
+func (ok *OK) HideWarnings(n int) { ok.setWarnings(int(ok.Warnings) - n) }
+
+// AddWarning raises the count of warnings by one.
+func (ok *OK) AddWarning() { ok.setWarnings(int(ok.Warnings) + 1) }
+
+// setWarnings changes the count, which the text may end with too.
+func (ok *OK) setWarnings(count int) {
 	before := int(ok.Warnings)
-	ok.Warnings -= uint16(min(n, before))
+	ok.Warnings = uint16(min(max(count, 0), math.MaxUint16))
 	if ok.Info == "" {
 		return
 	}
