@@ -97,7 +97,11 @@ func TestLoginsUnderEveryPairOfLegs(t *testing.T) {
 							}
 						}
 					}
-					cipher, err := tool(t, server, "mysql", proxy.Addr, newUser(), "SHOW STATUS LIKE 'Ssl_cipher'", "-N")
+					options := []string{"-N"}
+					if near == "socket" && server.Release.Is("mariadb>=11.4") {
+						options = append(options, "--skip-ssl") // On a socket this client demands TLS, which the listener does not offer.
+					}
+					cipher, err := tool(t, server, "mysql", proxy.Addr, newUser(), "SHOW STATUS LIKE 'Ssl_cipher'", options...)
 					if err != nil || (cipher != "Ssl_cipher") != (far == "tls") {
 						t.Errorf("%s to %s %s, the server's client: %q, %v", near, far, plugin, cipher, err)
 					}

@@ -18,7 +18,7 @@ import (
 func TestCommandLineClientIsRefused(t *testing.T) {
 	eachServer(t, func(t *testing.T, server *testbed.Server) {
 		b := newBed(t, server, "")
-		_, err := tool(t, server, "mysql", b.proxy.Addr, testbed.User, "USE "+b.database+"\n"+merge+";\n"+steal, "--compress")
+		_, err := tool(t, server, "mysql", b.proxy.Addr, testbed.User, "USE "+b.database+";\n"+merge+";\n"+steal, "--compress")
 		if err == nil || !strings.Contains(err.Error(), "ERROR 1062 (23000) at line 3: Duplicate entry 'theirs'") {
 			t.Errorf("got %v", err)
 		}

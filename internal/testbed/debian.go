@@ -10,7 +10,7 @@ import (
 )
 
 // mariaDBPrograms are the compiled programs that the tests run, and those that mariadb-install-db does.
-var mariaDBPrograms = []string{"sbin/mariadbd", "bin/mariadb", "bin/mariadb-dump", "bin/my_print_defaults"}
+var mariaDBPrograms = []string{"sbin/mariadbd", "bin/mariadb", "bin/mariadb-dump", "bin/my_print_defaults", "bin/resolveip"}
 
 // unpackMariaDB puts the MariaDB of another Debian release into root, with that release's libraries. It installs
 // nothing of that release on the system. The server is linked into usr/bin, so that all programs are in one directory.
