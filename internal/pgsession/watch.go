@@ -1,7 +1,6 @@
 package pgsession
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
@@ -36,12 +35,9 @@ func (w *watch) Amend(n *pgwire.Notice) pgwire.Amendment {
 	if !w.standsIn || n.Where == "" {
 		return w.amend(n)
 	}
-	n.Where = portalContext.ReplaceAllString(n.Where, "")
+	n.Where = pglex.WithoutParameters(n.Where)
 	return max(w.amend(n), pgwire.Changed)
 }
-
-// portalContext matches what log_parameter_max_length_on_error adds to the context of an error.
-var portalContext = regexp.MustCompile(`(?s)(^|\n)unnamed portal with parameters: .*`)
 
 func (w *watch) amend(n *pgwire.Notice) pgwire.Amendment {
 	rewriter := w.c.rewriter

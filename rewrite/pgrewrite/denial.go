@@ -1,10 +1,10 @@
 package pgrewrite
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/fenceproxy/fenceproxy/internal/pglex"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -63,15 +63,12 @@ func (p *Plan) denial(message string) *denial {
 	return nil
 }
 
-// parameterContext matches the context that log_parameter_max_length_on_error gives every error of a portal.
-var parameterContext = regexp.MustCompile(`^(unnamed portal|portal "[^\n]*") with parameters: `)
-
 // Denial returns the violation for a permission error that row-level security
 // raised on the row that an upsert met, or nil for any other. One with a context
 // comes from a routine, unless the upsert is in a DO block.
 func (p *Plan) Denial(message, context string) *Violation {
 	d := p.denial(message)
-	if d == nil || context != "" && p.body == nil && !parameterContext.MatchString(context) {
+	if d == nil || p.body == nil && pglex.WithoutParameters(context) != "" {
 		return nil
 	}
 	return d.site.violation(string(hiddenCode), "")
