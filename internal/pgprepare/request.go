@@ -10,8 +10,6 @@ import (
 // MaxRequest is the size of the largest request that is prepared. The guard is a small part of a larger one's cost.
 const MaxRequest = 8 << 10
 
-const headerSize = 5
-
 // A Request is all the messages with which a client runs one statement and ends its implicit transaction.
 // It borrows the bytes that it was read from.
 type Request struct {
@@ -39,10 +37,10 @@ type value struct {
 	null, binary bool
 }
 
-var (
-	executeAll  = []byte{0, 0, 0, 0, 0}
-	textResults = []byte{0, 0}
-)
+// ExecuteAll is the body of an Execute message that runs the unnamed portal to its end.
+var ExecuteAll = []byte{0, 0, 0, 0, 0}
+
+var textResults = []byte{0, 0}
 
 // Read reports whether the bytes are one whole request and nothing more: a Query, or the Bind, optional Describe, Execute
 // and Sync of the unnamed portal. A Parse may come first, if it is of the unnamed statement. It reuses the memory of r.
@@ -56,7 +54,7 @@ func (r *Request) Read(p []byte) bool {
 	if r.Form == pgwire.Query {
 		body := in.message(pgwire.Query)
 		r.Text = body.text()
-		r.Describes, r.Execute, r.resultFormats = true, executeAll, textResults
+		r.Describes, r.Execute, r.resultFormats = true, ExecuteAll, textResults
 		return body.finished() && in.finished()
 	}
 	if r.Form == pgwire.Parse && !r.readParse(in.message(pgwire.Parse)) {
@@ -71,7 +69,7 @@ func (r *Request) Read(p []byte) bool {
 	}
 	execute := in.message(pgwire.Execute)
 	r.Execute = execute.rest
-	unnamed := len(r.Execute) == len(executeAll) && r.Execute[0] == 0
+	unnamed := len(r.Execute) == len(ExecuteAll) && r.Execute[0] == 0
 	sync := in.message(pgwire.Sync)
 	return unnamed && sync.finished() && in.finished()
 }
@@ -166,7 +164,7 @@ func (c *cursor) size() int {
 
 // message returns a cursor over the body of the next message, which must be of that type.
 func (c *cursor) message(want pgwire.Type) cursor {
-	if len(c.rest) < headerSize || pgwire.Type(c.rest[0]) != want {
+	if len(c.rest) == 0 || pgwire.Type(c.rest[0]) != want {
 		*c = cursor{short: true}
 		return *c
 	}

@@ -78,6 +78,7 @@ func TestLiftedValuesFollowTheClients(t *testing.T) {
 	want := encode(t, &pg.Bind{
 		PreparedStatement: "s", ParameterFormatCodes: []int16{1, 1, 0}, Parameters: [][]byte{{0, 7}, nil, []byte("a")}, ResultFormatCodes: []int16{1},
 	})
+	const headerSize = 5
 	if got := template.AppendBind(nil, "s"); !bytes.Equal(got, want[headerSize:]) {
 		t.Errorf("got %q, want %q", got, want[headerSize:])
 	}

@@ -63,16 +63,27 @@ type hotStatements struct {
 	bytes  int
 	counts map[uint64]int
 	// prefix starts the names. It is random, so that no other session's statement can ever be taken for one of these.
-	prefix string
-	// dedicated is set while the server's process is known to be this session's alone.
-	dedicated bool
+	prefix  string
+	process processUse
 }
+
+// A processUse says whose the server's process is. It is unknown until a question has been answered.
+type processUse uint8
+
+const (
+	dedicated processUse = iota + 1 // It is this session's alone.
+	pooled
+)
 
 // noteProcess compares the process that has answered a question, if one has, with the one that was named at login.
 // A pooler makes up the latter, and may give each transaction to a process that has none of the session's statements.
 func (h *hotStatements) noteProcess(answered string, named uint32) {
-	if answered != "" {
-		h.dedicated = answered == strconv.FormatUint(uint64(named), 10)
+	switch answered {
+	case "":
+	case strconv.FormatUint(uint64(named), 10):
+		h.process = dedicated
+	default:
+		h.process = pooled
 	}
 }
 
@@ -205,7 +216,7 @@ func (c *conn) mayStandIn(plan *pgrewrite.Plan, facts pgcatalog.Facts) bool {
 	if len(plan.Decided) != 1 || !slices.Contains(checked, plan.Decided[0].Action) || plan.HasDryRun() {
 		return false
 	}
-	return facts.Quiet && c.hot.dedicated
+	return facts.Quiet && c.hot.process == dedicated
 }
 
 // addHot gives a place to a statement with no plan yet, and returns the facts about the first table of that plan.

@@ -43,7 +43,6 @@ var (
 	errResend = errors.New("the hot statement cannot be bound")
 
 	unnamedPortal = []byte("P\x00")
-	allRows       = []byte{0, 0, 0, 0, 0}
 )
 
 // runHot runs the client's Query or Parse as a hot statement if it can, and reports whether it has. st is the one statement of m.
@@ -85,7 +84,10 @@ func (c *conn) runWithHotTrailer(m *message, bound *statement) (ran bool, err er
 // standIn calls try if m starts a request that a hot statement may run. The request stays unread in the client's buffer until it has run.
 func (c *conn) standIn(m *message, try func(*standIn) (bool, error)) (ran bool, err error) {
 	limits := &c.policy.Limits
-	if m.owned || !c.relay.AtRest() || limits.PrepareAfter == 0 || limits.CatalogTTL == 0 {
+	if limits.PrepareAfter == 0 || limits.CatalogTTL == 0 || c.hot.process == pooled {
+		return false, nil
+	}
+	if m.owned || !c.relay.AtRest() {
 		return false, nil
 	}
 	in := standIns.Get().(*standIn)
@@ -120,7 +122,7 @@ func (in *standIn) runAs(s *hotStatement) (ran bool, err error) {
 	if err != nil && !errors.Is(err, errStopped) && !errors.Is(err, errResend) {
 		return false, err
 	}
-	if err := in.end(); err != nil {
+	if err := c.resyncAs(&in.sync); err != nil {
 		return false, err
 	}
 	if in.bind.Failed {
@@ -154,7 +156,7 @@ func (in *standIn) runInline() (tag []byte, err error) {
 	if err := in.send(&in.run); err != nil {
 		return nil, err
 	}
-	if err := in.end(); err != nil {
+	if err := c.resyncAs(&in.sync); err != nil {
 		return nil, err
 	}
 	if !in.resend {
@@ -224,7 +226,7 @@ func (in *standIn) send(run *pgwire.Request) error {
 		// The Bind names the unnamed portal and the trailer, and has no formats, values or result formats.
 		in.body = append(append(append(in.body[:0], 0), s.trailer...), 0, 0, 0, 0, 0, 0, 0)
 		send(pgwire.Bind, in.body, run)
-		send(pgwire.Execute, allRows, run)
+		send(pgwire.Execute, pgprepare.ExecuteAll, run)
 	}
 	return err
 }
@@ -233,19 +235,6 @@ func (in *standIn) send(run *pgwire.Request) error {
 func (in *standIn) named(name string) []byte {
 	in.body = append(append(append(in.body[:0], 'S'), name...), 0)
 	return in.body
-}
-
-// end ends the batch if it is open, and waits for the server. The client is still owed its ReadyForQuery.
-func (in *standIn) end() error {
-	c := in.c
-	if c.relay.BatchOpen() {
-		c.endBatch()
-		in.sync.OwnReady = true
-		if err := c.relay.Send(pgwire.Sync, nil, &in.sync); err != nil {
-			return err
-		}
-	}
-	return c.relay.Settle()
 }
 
 // giveUp stops the use of a statement that could not be bound. One that the server would not prepare keeps its place, so as not to be tried again.

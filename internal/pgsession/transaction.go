@@ -103,10 +103,14 @@ func (c *conn) insist(status pgwire.Status, statements ...string) error {
 }
 
 // resync ends the open batch, if there is one, and waits for the server's status. An error at the Sync is the client's.
-func (c *conn) resync() error {
+func (c *conn) resync() error { return c.resyncAs(new(pgwire.Request)) }
+
+// resyncAs is resync for a caller that owns the Sync's request, and can learn from it whether the commit has failed.
+func (c *conn) resyncAs(sync *pgwire.Request) error {
 	if c.relay.BatchOpen() {
 		c.endBatch()
-		if err := c.relay.Send(pgwire.Sync, nil, &pgwire.Request{OwnReady: true}); err != nil {
+		sync.OwnReady = true
+		if err := c.relay.Send(pgwire.Sync, nil, sync); err != nil {
 			return err
 		}
 	}
