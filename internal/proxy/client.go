@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fenceproxy/fenceproxy/internal/report"
 	"github.com/fenceproxy/fenceproxy/internal/session"
 	"github.com/fenceproxy/fenceproxy/wire"
 )
@@ -133,7 +132,7 @@ func (p *Proxy) admit(l *listener, conn net.Conn) {
 			l.metrics.panics.Inc()
 		}
 		if err != nil {
-			l.report.Ended(report.Origin{Address: client.Address}, err)
+			l.report.Ended(c.origin(), err)
 		}
 		p.clients.remove(c)
 		l.metrics.open.Dec()

@@ -76,6 +76,12 @@ func (c *connection) mustLeave() bool {
 	return endpoint.Upstream != c.upstream && endpoint.UpstreamChange == policy.UpstreamChangeDrain
 }
 
+// origin names the client, as far as it has logged in.
+func (c *connection) origin() report.Origin {
+	who := c.identity.Load()
+	return report.Origin{Login: who.login, Address: *c.address.Load(), Database: who.database}
+}
+
 func (c *connection) describe() admin.Connection {
 	who := c.identity.Load()
 	return admin.Connection{

@@ -6,13 +6,14 @@ import (
 	"testing"
 
 	"github.com/fenceproxy/fenceproxy/internal/admin"
+	"github.com/fenceproxy/fenceproxy/internal/testbed"
 )
 
 func TestItServesOnWhileReadinessIsSeenToFail(t *testing.T) {
 	// The delay outlasts the test, whose end cuts it short as a second signal would.
 	p := start(t, listener("127.0.0.1:0", muteServer(t))+metrics+fence+"[limits]\ndrain_delay = '1h'", inTransaction)
 	go p.Drain()
-	eventually(t, "/readyz to fail", func() bool {
+	testbed.Eventually(t, "/readyz to fail", func() bool {
 		status, _ := get(t, p, "/readyz")
 		return status == http.StatusServiceUnavailable
 	})

@@ -101,23 +101,14 @@ func (c *client) expectEnd() {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("still waiting for", what)
-		}
-	}
-}
-
 func awaitMetric(t *testing.T, p *testbed.Proxy, want float64, name string, labels ...string) {
 	t.Helper()
-	eventually(t, fmt.Sprint(name, labels, " = ", want), func() bool { return p.Metric(name, labels...) == want })
+	testbed.Eventually(t, fmt.Sprint(name, labels, " = ", want), func() bool { return p.Metric(name, labels...) == want })
 }
 
 func awaitLog(t *testing.T, p *testbed.Proxy, part string) {
 	t.Helper()
-	eventually(t, part, func() bool { return strings.Contains(p.Log(), part) })
+	testbed.Eventually(t, part, func() bool { return strings.Contains(p.Log(), part) })
 }
 
 func get(t *testing.T, p *testbed.Proxy, path string) (status int, body string) {

@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -107,6 +108,15 @@ func TestAPanicEndsOneConnection(t *testing.T) {
 	awaitMetric(t, p, 1, "fenceproxy_panics_total")
 	awaitLog(t, p, "panic=boom")
 	bystander.send(".").expect("local")
+}
+
+func TestTheLogSaysWhoseConnectionHasEnded(t *testing.T) {
+	p := start(t, anyListener+fence, func(_ context.Context, c *session.Client) error {
+		c.Identify("ann", "shop")
+		return errors.New("out of order")
+	})
+	c := dial(t, "tcp", p.Addr)
+	awaitLog(t, p, "login=ann client="+c.LocalAddr().String()+` application="" database=shop error="out of order"`)
 }
 
 func TestAPROXYHeaderCountsOnlyFromAListedNetwork(t *testing.T) {
