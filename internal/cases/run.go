@@ -41,15 +41,13 @@ func (s Suite) check(t testing.TB, dialect Dialect, c *testCase) error {
 	for _, line := range r.setup {
 		r.reset = append(r.reset, line.direct.Text())
 	}
-	ways := r.chosen(wayNames(dialect))
-	first := ways[0]
-	ways = s.share(ways, len(c.name))
+	ways := s.share(r.chosen(wayNames(dialect)), len(c.name))
 	for _, way := range dialect.Ways() {
 		if !slices.Contains(ways, way.Name) {
 			continue
 		}
 		want := r.record(way.Name)
-		if way.Name == first && r.needsProxy() && r.compare(nil, way.Name, want) == nil {
+		if way.Name == ways[0] && r.needsProxy() && r.compare(nil, way.Name, want) == nil {
 			return fmt.Errorf("%s: the case passes with no proxy", r.place)
 		}
 		under := r.chosen(strategies)
