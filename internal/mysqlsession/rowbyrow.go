@@ -60,12 +60,16 @@ func (j *job) blank(param int, zero bool) bool {
 
 // failsForFree reports whether an INSERT of the batch can fail without using up numbers or values.
 func (j *job) failsForFree() bool {
-	for row := range j.plan.Rows() {
-		if row.Numbered(j.blank) || row.Fleeting() {
-			return false
+	free := true
+	j.work(len(j.statement.Text), func(j *job) {
+		for row := range j.plan.Rows() {
+			if row.Numbered(j.blank) || row.Fleeting() {
+				free = false
+				return
+			}
 		}
-	}
-	return true
+	})
+	return free
 }
 
 func (r *replacement) replaceRow(row mysqlrewrite.Row) error {

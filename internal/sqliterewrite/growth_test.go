@@ -18,6 +18,7 @@ var growing = []struct{ name, head, part, tail string }{
 	{"columns", "REPLACE INTO docs (org_id", ", slug", ") SELECT * FROM docs"},
 	{"assignments", "INSERT INTO docs (id) VALUES (1) ON CONFLICT DO UPDATE SET body = 1", ", id = ?", ""},
 	{"clauses", "REPLACE INTO docs (id) VALUES (1)", " ON CONFLICT (slug) DO UPDATE SET body = ?", ""},
+	{"skipping clauses", "INSERT INTO docs (id) VALUES (1)", " ON CONFLICT (slug) DO NOTHING", ""},
 	{"condition", "/*tenant='us'*/ UPDATE held SET name = 1 WHERE 0", " OR name = ?", ""},
 	{"comments", "REPLACE INTO docs (id) VALUES (1)", " /*tenant='us'*/", ""},
 	{"script", "", "REPLACE INTO docs (id) VALUES (1);", ""},

@@ -67,9 +67,8 @@ func (p *planner) run() error {
 
 // statedKind is the kind of write that the text alone shows.
 func (w *write) statedKind() rewrite.Kind {
-	merges := slices.ContainsFunc(w.clauses, func(c clause) bool { return c.nothing == 0 })
 	switch {
-	case merges, w.unreadable && w.kind == rewrite.Insert && w.Holds(w.All(), "conflict"):
+	case w.merges, w.unreadable && w.kind == rewrite.Insert && w.Holds(w.All(), "conflict"):
 		return rewrite.Merge
 	case w.kind != rewrite.Insert:
 		return w.kind
@@ -176,7 +175,7 @@ func (p *planner) abilities(kind rewrite.Kind) (can rewrite.Abilities, unable st
 	switch {
 	case kind == rewrite.Ignore && p.table.Type != sqlitecatalog.Ordinary:
 		return 0, "a view or a virtual table takes no conflict clause"
-	case p.Calls(p.All(), "changes"):
+	case p.callsChanges:
 		return rewrite.CanInline, "a check ahead of it would alter what changes() returns"
 	}
 	return rewrite.CanInline | rewrite.CanObserve, ""

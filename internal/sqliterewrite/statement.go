@@ -161,7 +161,7 @@ func (s Statement) Table() policy.TableName { return readWrite(s.Text).table }
 // It is empty if the Write calls that function.
 func (s Statement) Lock() string {
 	w := readWrite(s.Text)
-	if w.Calls(w.All(), "changes") {
+	if w.callsChanges {
 		return ""
 	}
 	table := w.table

@@ -23,6 +23,8 @@ type write struct {
 	// rowName is what the statement's expressions call the stored row.
 	rowName   string
 	returning bool
+	// callsChanges is set if it calls changes(), whose value any write of ours ahead of it would alter.
+	callsChanges bool
 
 	// These are for an INSERT. columnList is inside the brackets, and empty if there are none.
 	columnList    span
@@ -32,6 +34,7 @@ type write struct {
 	// rows has the opening bracket of each row, if the source is VALUES and nothing else.
 	rows    []int
 	clauses []clause
+	merges  bool // one of the clauses is DO UPDATE
 
 	// change is for an UPDATE or a DELETE.
 	change change
@@ -65,6 +68,7 @@ type assignment struct {
 func readWrite(text string) *write {
 	w := &write{Tokens: sqlitelex.Cut(text), kind: rewrite.Insert}
 	w.unreadable = !w.read() || w.Malformed
+	w.callsChanges = w.Calls(w.All(), "changes")
 	return w
 }
 
@@ -148,6 +152,7 @@ func (w *write) readInsert(rest span) bool {
 			return false
 		}
 		w.clauses = append(w.clauses, c)
+		w.merges = w.merges || c.nothing == 0
 	}
 	w.defaultValues = w.source.Len() == 2 && w.Is(w.source.First, "default", "values")
 	if w.defaultValues {

@@ -66,9 +66,12 @@ func (p *Plan) fleeting(r *row, i int) bool {
 // a placeholder is bound to NULL or, if zero is set, to 0.
 func (r Row) Numbered(blank func(param int, zero bool) bool) bool {
 	p := r.plan
-	at := slices.Index(p.written, p.Target.auto)
-	if p.Target.auto == nil || at < 0 || at >= len(r.row.values) {
-		return p.Target.auto != nil
+	if p.Target.auto == nil {
+		return false
+	}
+	at := p.place(p.Target.auto)
+	if at < 0 || at >= len(r.row.values) {
+		return true
 	}
 	switch value := &r.row.values[at]; value.Kind {
 	case mysqllex.ExprNull, mysqllex.ExprDefault:

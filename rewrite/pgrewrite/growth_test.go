@@ -22,6 +22,7 @@ var growing = []struct{ name, head, part, tail string }{
 	{"rows", insertHead + "VALUES (0, 's')", ", (#, 's')", mergeTail},
 	{"skipped rows", insertHead + "VALUES (0, 's')", ", (#, 's')", " ON CONFLICT DO NOTHING"},
 	{"WITH before skipped rows", "WITH m (k) AS (VALUES (1)) " + insertHead + "VALUES (0, 's')", ", ((SELECT # FROM m LIMIT 1), 's')", " ON CONFLICT DO NOTHING"},
+	{"skipped select list", insertHead + "SELECT 0, 's'", ", '#'", " ON CONFLICT DO NOTHING"},
 	{"string", insertHead + "VALUES (1, E'", `on conflict \' ''; `, "')" + mergeTail},
 	{"comments", oneUpsert, " /*tenant='a'*/", ""},
 	{"assignments", oneUpsert, ", id = #", ""},

@@ -105,13 +105,19 @@ func (c *skipCheck) findItems() bool {
 	}
 	c.untyped = map[int]int{}
 	items := c.items(list)
+	firstStar, lastStar := len(items), -1
+	for i, item := range items {
+		if c.isStar(item) {
+			firstStar, lastStar = min(firstStar, i), i
+		}
+	}
 	for i, item := range items {
 		if item.empty() || !c.isUntyped(item) {
 			continue
 		}
 		place := i
-		if slices.ContainsFunc(items[:i], c.isStar) {
-			if c.open || slices.ContainsFunc(items[i:], c.isStar) {
+		if firstStar < i {
+			if c.open || lastStar >= i {
 				return false
 			}
 			place = len(c.fields) - (len(items) - i)
