@@ -2,6 +2,7 @@ package mysql_test
 
 import (
 	"bytes"
+	"fmt"
 	"strings"
 	"sync"
 	"testing"
@@ -83,4 +84,46 @@ func TestLongDataPastTheBudgetFailsItsExecution(t *testing.T) {
 		r.want(0, r.read())
 	}
 	b.holds("SELECT note FROM items WHERE org = 'red'", "short; short")
+}
+
+// batch sends 3,000 new rows, and then one with that key.
+func batch(verb, sku string) string {
+	var sql strings.Builder
+	sql.WriteString(verb + " INTO items (org, sku) VALUES ")
+	for i := range 3000 {
+		fmt.Fprintf(&sql, "('red', '%s %d'),", verb, i)
+	}
+	return sql.String() + "('red', '" + sku + "')"
+}
+
+// The reads by a batch's keys would take more than this budget, so the server finds the rows by itself.
+func TestABatchWithNoRoomForItsReadsIsStillFenced(t *testing.T) {
+	b := newBed(t, testbed.Shared(t, testbed.MariaDB), "[limits]\nmemory = \"1MiB\"")
+	conn := b.connect("")
+	for _, verb := range []string{"INSERT IGNORE", "REPLACE"} {
+		b.expect(conn, duplicate, batch(verb, "theirs"))
+		b.expect(conn, 0, batch(verb, "ours"))
+	}
+	b.untouched()
+	b.holds("SELECT count(*) FROM items", "6003")
+
+	b.reload("mode = \"observe\"\n[limits]\nmemory = \"1MiB\"")
+	b.expect(conn, 0, batch("INSERT IGNORE", "theirs"))
+	b.counted(1, "upserts", "action=unverified")
+	b.awaitNoMemoryInUse()
+}
+
+func TestLongListsCountTowardsTheBudget(t *testing.T) {
+	b := newBed(t, testbed.Shared(t, testbed.MariaDB), smallBudget)
+	r := b.raw(b.proxy.Addr, b.nativeUser("u"), 0)
+	for _, sql := range []string{
+		merge + strings.Repeat(",qty=1", 50_000),
+		"BEGIN NOT ATOMIC " + strings.Repeat(merge+";", 5000) + " END",
+	} {
+		r.sendQuery(sql)
+		r.wantOutOfMemory(r.read())
+	}
+	b.holds("SELECT note FROM items WHERE id = 2", "old")
+	r.ask(0, merge+strings.Repeat(",qty=1", 2000))
+	b.awaitNoMemoryInUse()
 }

@@ -83,3 +83,67 @@ func TestAClientThatStallsWithinAStatementBlocksNoSmallerOne(t *testing.T) {
 	check(t, stalled.conn.Close())
 	awaitMemory(t, proxy, isZero)
 }
+
+// repeated joins n copies of a part, with # for its number.
+func repeated(part, separator string, n int) string {
+	parts := make([]string, n)
+	for i := range parts {
+		parts[i] = strings.ReplaceAll(part, "#", fmt.Sprint(i))
+	}
+	return strings.Join(parts, separator)
+}
+
+func skipping(rows int) string {
+	return "INSERT INTO docs (org_id, slug) VALUES " + repeated("('us', '#')", ",", rows) + " ON CONFLICT DO NOTHING"
+}
+
+// Each of these texts fits the budget twice over, and its plan does not.
+func TestPlansCountTowardsTheBudget(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy("opaque = \"pass\"\n" + smallBudget + "\n[tenant]\ncomment = \"tenant\"")
+	conn := b.connect(proxy.Addr)
+	const skip = "INSERT INTO docs (org_id, slug) VALUES ('us', '#') ON CONFLICT DO NOTHING"
+	for name, sql := range map[string]string{
+		"skipped rows": skipping(20_000),
+		"stamped rows": "/*tenant='us'*/ INSERT INTO docs (slug) VALUES " + repeated("('#')", ",", 50_000) + " ON CONFLICT (slug) DO UPDATE SET rev = 1",
+		"script":       repeated(skip, ";", 3000),
+		"DO block":     "DO $$ BEGIN " + repeated(skip+";", "", 3000) + " END $$",
+		"tokens":       mend + " WHERE " + repeated("1=1", " OR ", 50_000),
+	} {
+		t.Log(name)
+		wantCode(t, run(t, conn, sql), "0A000", "limits.memory")
+		awaitMemory(t, proxy, isZero)
+	}
+	wantCode(t, conn.ExecParams(patience(t), skipping(20_000), nil, nil, nil, nil).Read().Err, "0A000", "limits.memory")
+	if got := valueOn(t, conn, "SELECT count(*) FROM docs"); got != "3" {
+		t.Errorf("the table has %s rows", got)
+	}
+	check(t, run(t, conn, skipping(2000)))
+	check(t, run(t, conn, "INSERT INTO tags VALUES "+repeated("('#', 1)", ",", 20_000)+" ON CONFLICT DO NOTHING"))
+	check(t, run(t, conn, repeated(mend, ";", 3000)))
+}
+
+func TestObserveRunsWhatItHasNoRoomToPlan(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy("mode = \"observe\"\n" + smallBudget)
+	conn := b.connect(proxy.Addr)
+	check(t, run(t, conn, skipping(20_000)))
+	if got := valueOn(t, conn, "SELECT count(*) FROM docs"); got != "20003" {
+		t.Errorf("the table has %s rows", got)
+	}
+	eventually(t, "a line that names the limit", func() bool { return strings.Contains(proxy.Log(), "limits.memory") })
+}
+
+func TestPreparedEditsCountTowardsTheBudget(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy(smallBudget)
+	conn := b.connect(proxy.Addr)
+	sql := skipping(1000)
+	var err error
+	for n := 0; n*len(sql) < 1<<20 && err == nil; n++ {
+		_, err = conn.Prepare(patience(t), fmt.Sprint("s", n), sql, nil)
+	}
+	wantCode(t, err, "0A000", "limits.memory")
+	check(t, run(t, conn, "DEALLOCATE ALL"))
+	awaitMemory(t, proxy, isZero)
+}

@@ -199,7 +199,7 @@ func (a *Account) Close() {
 	a.Keep(0)
 }
 
-// A Result is the charge for one held result.
+// A Result is the charge for something that grows while a statement runs: a held result, or the work on the statement.
 type Result struct{ charged int }
 
 // Cover charges a for a result that has grown to that size. The error is a *Shortage.

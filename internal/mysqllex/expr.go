@@ -112,13 +112,17 @@ type Assignment struct {
 	Value  Expr
 }
 
+// MaxList is the length at which the reading of a list gives up. An item takes some thirty times the
+// memory of its text, and no table has more than 4,096 columns.
+const MaxList = 1 << 18
+
 // longList is the length at which Assignments counts the rest of a list, and makes room for it once.
 // A slice that grows by steps leaves four times its size behind as garbage.
 const longList = 256
 
 // Assignments reads a list of them into dst.
 func (c *Cursor) Assignments(dst []Assignment, until ...string) ([]Assignment, bool) {
-	for {
+	for len(dst) < MaxList {
 		if len(dst) == longList {
 			dst = slices.Grow(dst, c.countAssignments(until))
 		}
@@ -130,6 +134,7 @@ func (c *Cursor) Assignments(dst []Assignment, until ...string) ([]Assignment, b
 			return dst, true
 		}
 	}
+	return dst, false
 }
 
 func (c *Cursor) assignment(a *Assignment, until []string) (ok bool) {
@@ -144,7 +149,7 @@ func (c *Cursor) assignment(a *Assignment, until []string) (ok bool) {
 
 func (c *Cursor) countAssignments(until []string) int {
 	ahead, n := *c, 1
-	for ahead.assignment(new(Assignment), until) && ahead.TakePunct(',') {
+	for n < MaxList && ahead.assignment(new(Assignment), until) && ahead.TakePunct(',') {
 		n++
 	}
 	return n

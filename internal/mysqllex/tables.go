@@ -9,10 +9,10 @@ type TableRef struct {
 }
 
 // Tables reads table references. Brackets around joins make no difference to which tables there are.
-// outer is set if some join can yield a row of NULLs.
+// outer is set if some join can yield a row of NULLs. It stops at MaxList tables.
 func (c *Cursor) Tables() (tables []TableRef, outer bool) {
 	ends := func() bool { return c.Over() || c.IsAny("set", "where", "order", "limit", c.ReturningWord()) }
-	for !ends() {
+	for !ends() && len(tables) < MaxList {
 		for c.Tok.Punct == '(' && !c.Ahead().IsAny("select", "with", "values", "table") {
 			c.Next()
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/fenceproxy/fenceproxy/internal/budget"
 	"github.com/fenceproxy/fenceproxy/internal/session"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
@@ -37,6 +38,7 @@ type conn struct {
 	named        map[string]*named
 	lostLongData map[uint32]*mysqlwire.Error // by statement, for its next execution
 	kept         int                         // the bytes of prepared and named that count towards limits.memory
+	working      budget.Result               // the charge for the work on the command in hand
 	interposed   bool                        // the proxy has run a statement of its own since the client's last
 	deadlock     *mysqlwire.Error            // that a command has met since the job began
 	lastError    *mysqlwire.Error            // with which the last reply that was held ended
@@ -62,7 +64,7 @@ func (s *conn) serve() error {
 				s.relay.Fail(&mysqlwire.Error{Code: mysqlwire.CodeReadError, State: "08S01", Message: "fenceproxy: lost the connection to the server"})
 			}
 		}
-		s.relay.EndCommand(s.kept)
+		s.endCommand()
 		if errors.Is(err, errQuit) {
 			return nil
 		} else if err != nil {

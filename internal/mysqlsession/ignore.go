@@ -94,11 +94,11 @@ func (tx *transaction) looksSafe() (bool, error) {
 	if sent == nil || !sent.Whole {
 		return false, nil
 	}
-	found, err := tx.peek(sent).matches()
+	found, err := tx.matches(tx.peek(sent))
 	if unanswerable(err) || hasCode(err, mysqlwire.CodeLockWaitTimeout) {
 		return false, nil
 	}
-	return outOfReach(found, false) == nil, err
+	return tx.outOfReach(found, false) == nil, err
 }
 
 // duplicates reports whether rows may have been skipped for their keys and, if the warnings tell, which keys.
@@ -138,11 +138,20 @@ func (tx *transaction) skippedOwnRows(keys []string, early earlyReads) (bool, er
 		// The client's snapshot may be older than the rows that the statement has met. It holds shared locks on those already.
 		early.posted = tx.postReads(sent, collided, mysqlrewrite.SharedLock)
 	}
-	found, err := early.posted.matches()
-	found = slices.DeleteFunc(found, func(m mysqlrewrite.Match) bool { return !collided(m.Spot) })
-	if err != nil || len(found) == 0 || outOfReach(found, true) != nil {
+	found, err := tx.matches(early.posted)
+	if err != nil {
 		return false, err
 	}
+	var own bool
+	tx.workOn(found, func() {
+		found = slices.DeleteFunc(found, func(m mysqlrewrite.Match) bool { return !collided(m.Spot) })
+		own = len(found) > 0 && firstOutOfReach(found, true) == nil && explainsEachRow(found)
+	})
+	return own, nil
+}
+
+// explainsEachRow reports whether each sent row has met a stored one.
+func explainsEachRow(found []mysqlrewrite.Match) bool {
 	// The rows of a query share their spots, so a spot can have both a row and none.
 	absent := map[mysqlrewrite.Spot]bool{}
 	for _, m := range found {
@@ -152,7 +161,7 @@ func (tx *transaction) skippedOwnRows(keys []string, early earlyReads) (bool, er
 	for at := range absent {
 		explained[at.Row] = explained[at.Row] || !absent[at]
 	}
-	return !slices.ContainsFunc(found, func(m mysqlrewrite.Match) bool { return !explained[m.Row] }), nil
+	return !slices.ContainsFunc(found, func(m mysqlrewrite.Match) bool { return !explained[m.Row] })
 }
 
 // probe lets the server find the rows that were skipped.

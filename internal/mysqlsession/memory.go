@@ -24,6 +24,15 @@ func (s *conn) roomToKeep(bytes int) *mysqlwire.Error {
 	return s.outOfMemory(s.client.Link.Memory().RoomToKeep(s.kept + bytes))
 }
 
+// cover charges limits.memory for the work on a statement, until the command ends. The statements of a script take turns with the charge.
+func (s *conn) cover(weight int) error { return s.working.Cover(s.client.Link.Memory(), weight) }
+
+// endCommand gives back all that the command was charged.
+func (s *conn) endCommand() {
+	s.working = budget.Result{}
+	s.relay.EndCommand(s.kept)
+}
+
 // outOfMemory reports a shortage of limits.memory, and returns the client's error. For any other error it returns nil.
 func (s *conn) outOfMemory(err error) *mysqlwire.Error {
 	shortage, ok := errors.AsType[*budget.Shortage](err)

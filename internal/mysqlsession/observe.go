@@ -52,14 +52,14 @@ func (j *job) estimate() error {
 	var found []mysqlrewrite.Match
 	tx, err := j.begin()
 	if err == nil {
-		found, err = tx.peek(sent).matches()
+		found, err = j.matches(tx.peek(sent))
 	}
 	if unanswerable(err) || hasCode(err, mysqlwire.CodeLockWaitTimeout) {
 		j.leaveUnverified("the server would not answer the read for its keys")
 		return nil
 	}
 	replaces := j.plan.Outcome().Kind == rewrite.Replace
-	foreign := outOfReach(found, replaces)
+	foreign := j.outOfReach(found, replaces)
 	if foreign != nil && err == nil {
 		j.wouldRefuse(j.plan.Refusal(sent.KeyName(foreign.Spot), foreign.Reason, foreign.Crossing), !replaces)
 	}

@@ -70,6 +70,9 @@ func (j *job) replan(variableUnset bool) (changed bool, err error) {
 
 func (j *job) planWith(l lookup, variableUnset bool) error {
 	j.dropPlan()
+	if e := j.outOfMemory(j.cover(j.statement.Weight())); e != nil {
+		return e
+	}
 	l.conn = j.conn
 	j.lookup = l
 	j.scope = mysqlrewrite.Scope{

@@ -2,12 +2,13 @@ package mysqlsession
 
 import (
 	"github.com/fenceproxy/fenceproxy/rewrite/mysqlrewrite"
+	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
 
-// sent returns the keys of the statement's rows, or nil if they cannot be read for.
+// sent returns the keys of the statement's rows, or nil if they cannot be read for, or limits.memory has no room for the reads.
 func (j *job) sent() (sent *mysqlrewrite.Sent) {
 	args, readable := j.arguments()
-	if readable {
+	if readable && j.cover(j.statement.Weight()+j.plan.SentWeight(args)) == nil {
 		j.work(j.size(), func(j *job) { sent = j.plan.Sent(args) })
 	}
 	return sent
@@ -53,20 +54,34 @@ func (j *job) postReads(sent *mysqlrewrite.Sent, wanted func(mysqlrewrite.Spot) 
 }
 
 // matches waits for the reads. The matches of one row come in the order in which the server checks its keys.
-func (posted reads) matches() (found []mysqlrewrite.Match, err error) {
+func (j *job) matches(posted reads) (found []mysqlrewrite.Match, err error) {
+	var replies []*mysqlwire.Reply
 	for _, a := range posted {
-		rows, failure := a.rows()
-		if failure != nil && (err == nil || !unanswerable(failure)) {
+		reply, failure := a.wait()
+		if failure == nil {
+			replies = append(replies, reply)
+		} else if err == nil || !unanswerable(failure) {
 			err = failure
 		}
-		for _, row := range rows {
-			for _, value := range row {
-				found = append(found, mysqlrewrite.DecodeMatch(value))
+	}
+	found = []mysqlrewrite.Match{} // Nil would say that no read has been made.
+	j.Work(matchCost*j.plan.RowCount()+j.size(), func() {
+		for _, reply := range replies {
+			for _, row := range reply.Rows() {
+				for _, value := range row {
+					found = append(found, mysqlrewrite.DecodeMatch(value))
+				}
 			}
 		}
-	}
+	})
 	return found, err
 }
+
+// matchCost is how many bytes of a text take as long to work on as one match.
+const matchCost = 64
+
+// workOn runs a step whose cost grows with the matches.
+func (j *job) workOn(found []mysqlrewrite.Match, step func()) { j.Work(matchCost*len(found), step) }
 
 // unanswerable reports whether the server has found fault with a question of the proxy's, so that the proxy must do without the answer.
 func unanswerable(err error) bool {
@@ -90,7 +105,12 @@ func (tx *transaction) peek(sent *mysqlrewrite.Sent) reads {
 
 // outOfReach returns a match that the statement would be refused for, or nil.
 // REPLACE deletes the rows of all keys, and INSERT IGNORE stops at the first key that has one.
-func outOfReach(found []mysqlrewrite.Match, allKeys bool) *mysqlrewrite.Match {
+func (j *job) outOfReach(found []mysqlrewrite.Match, allKeys bool) (foreign *mysqlrewrite.Match) {
+	j.workOn(found, func() { foreign = firstOutOfReach(found, allKeys) })
+	return foreign
+}
+
+func firstOutOfReach(found []mysqlrewrite.Match, allKeys bool) *mysqlrewrite.Match {
 	metBy := map[int]int{}
 	for i, m := range found {
 		key, met := metBy[m.Row]

@@ -32,7 +32,7 @@ func (tx *transaction) replace() (result, error) {
 	case tx.plan.Method != mysqlrewrite.Replace:
 		return tx.runListed(&tx.first, tx.overflow())
 	}
-	foreign := outOfReach(found, true)
+	foreign := tx.outOfReach(found, true)
 	if foreign != nil && tx.kind == noUndo && stored(found) > 1 { // Own rows would be gone before the foreign one is met.
 		return tx.refuseAsInsert(foreign)
 	}
@@ -80,17 +80,19 @@ func (tx *transaction) replaceAsSent(found *[]mysqlrewrite.Match) (result, error
 		if tx.plan.Method != mysqlrewrite.Replace {
 			break
 		}
-		seen, err := looked.matches()
+		seen, err := tx.matches(looked)
 		waited := hasCode(err, mysqlwire.CodeLockWaitTimeout) && !locks
 		if waited || !target.SameTable(tx.plan.Target) {
 			continue
 		}
 		nothingNew := *found != nil && stored(seen) <= stored(*found)
-		*found = append([]mysqlrewrite.Match{}, seen...)
-		if err != nil || nothingNew || outOfReach(seen, true) != nil {
+		*found = seen
+		if err != nil || nothingNew || tx.outOfReach(seen, true) != nil {
 			return result{}, orUnproven(err)
 		}
-		if sent.UpgradesLocks(seen) {
+		var upgrades bool
+		tx.workOn(seen, func() { upgrades = sent.UpgradesLocks(seen) })
+		if upgrades {
 			// Going row by row gives the same result, unless it would fire a BEFORE INSERT trigger twice.
 			triggers, err := tx.post(tx.plan.Target.TriggersQuery()).rows()
 			if err != nil || len(triggers) == 0 {
@@ -129,17 +131,23 @@ func stored(found []mysqlrewrite.Match) (n int) {
 // runProven locks the rows that have been seen, runs the statement, and reads those rows again.
 func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Match) (result, error) {
 	taken := map[mysqlrewrite.Spot]bool{}
-	for _, m := range seen {
-		taken[m.Spot] = !m.Absent
-	}
+	tx.workOn(seen, func() {
+		for _, m := range seen {
+			if m.Absent {
+				delete(taken, m.Spot)
+			} else {
+				taken[m.Spot] = true
+			}
+		}
+	})
 	wanted := func(at mysqlrewrite.Spot) bool { return taken[at] }
 	// A deadlock ends the client's transaction, and what had been sent behind it would then run in autocommit.
 	// The proxy's own transaction has autocommit off, so nothing there commits by itself.
 	own := tx.kind == byRollback
 	before := tx.postReads(sent, wanted, mysqlrewrite.ExclusiveLock)
 	if !own || sent.Rows > 1 {
-		locked, err := before.matches()
-		if err != nil || outOfReach(locked, true) != nil {
+		locked, err := tx.matches(before)
+		if err != nil || tx.outOfReach(locked, true) != nil {
 			return result{}, orUnproven(err)
 		}
 	}
@@ -159,8 +167,8 @@ func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Ma
 		triggers = tx.askTriggers()
 	}
 	var proof mysqlrewrite.Proof
-	proof.Before, err = before.matches()
-	if err != nil || outOfReach(proof.Before, true) != nil {
+	proof.Before, err = tx.matches(before)
+	if err != nil || tx.outOfReach(proof.Before, true) != nil {
 		return result{}, orUnproven(err)
 	}
 	out, err := run.result()
@@ -168,7 +176,7 @@ func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Ma
 		return out, err
 	}
 	tx.wrote = true
-	proof.After, err = after.matches()
+	proof.After, err = tx.matches(after)
 	if err != nil {
 		return out, orUnproven(err)
 	}
@@ -182,7 +190,7 @@ func (tx *transaction) runProven(sent *mysqlrewrite.Sent, seen []mysqlrewrite.Ma
 	ok := &out.reply.OK
 	proof.Affected, proof.InsertID, proof.Warnings = ok.Affected, strconv.FormatUint(ok.InsertID, 10), out.valueWarnings()
 	var finding mysqlrewrite.Finding
-	tx.work(64*len(proof.Before), func(*job) { finding = sent.Judge(&proof) })
+	tx.workOn(proof.Before, func() { finding = sent.Judge(&proof) })
 	if finding == mysqlrewrite.ProvenIfUntriggered {
 		return out, tx.proveUntriggered(triggers)
 	}

@@ -129,8 +129,12 @@ func (s *Statement) AppendSkeleton(dst []byte) []byte {
 // A Span is the bytes Text[Start:End].
 type Span struct{ Start, End int }
 
+// widestRow is more cells than a server takes in a row.
+const widestRow = 1 << 12
+
 // EachRow calls visit with the cells of each row of the Rows token i, until it
 // returns false. A cell with no tokens is empty. The slice is reused.
+// A row that is wider than widestRow loses some cells before its last.
 func (s *Statement) EachRow(i int, visit func(cells []Span) bool) {
 	l := Lexer{Text: s.Text[:s.Tokens[i].End], Pos: int(s.Tokens[i].Start), Mode: s.Mode}
 	var cells []Span
@@ -145,7 +149,7 @@ func (s *Statement) EachRow(i int, visit func(cells []Span) bool) {
 		case depth == 0:
 			depth, cells, cell = 1, cells[:0], Span{l.Pos, l.Pos}
 		case depth == 1 && (symbol == ',' || symbol == ')' || symbol == ']'):
-			cells, cell = append(cells, cell), Span{l.Pos, l.Pos}
+			cells, cell = append(cells[:min(len(cells), widestRow)], cell), Span{l.Pos, l.Pos}
 			if symbol == ',' {
 				continue
 			}

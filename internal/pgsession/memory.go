@@ -6,6 +6,7 @@ import (
 
 	"github.com/fenceproxy/fenceproxy/internal/budget"
 	"github.com/fenceproxy/fenceproxy/rewrite"
+	"github.com/fenceproxy/fenceproxy/rewrite/pgrewrite"
 	"github.com/fenceproxy/fenceproxy/wire/pgwire"
 )
 
@@ -43,8 +44,43 @@ func (c *conn) overflow(request *pgwire.Request) *rewrite.Rejection {
 		`results that wait for a verdict outgrew limits.statement_size (%d bytes); strategy = "inline" streams them`, c.relay.HoldLimit)}
 }
 
-// keptBytes is how much of the client's messages the session holds between messages.
-func (c *conn) keptBytes() int { return c.statements.bytes + c.bindBytes + c.hot.bytes }
+// planning is the memory that the plans of the message in hand take. They add up, since a script holds them all.
+type planning struct {
+	bytes  int
+	charge budget.Result
+}
+
+func (c *conn) reserveForPlans(bytes int) error {
+	err := c.planning.charge.Cover(c.link.Memory(), c.planning.bytes+bytes)
+	if err == nil {
+		c.planning.bytes += bytes
+	}
+	return err
+}
+
+// endMessage leaves the charge for the message's plans to the relay, which gives it back with the message's own.
+func (c *conn) endMessage() {
+	c.planning = planning{}
+	c.relay.EndMessage(c.keptBytes())
+}
+
+// keptBytes is how much the session holds between messages, of the client's texts and of what it has added to them.
+func (c *conn) keptBytes() int {
+	return c.statements.bytes + c.statements.added + c.bindBytes + c.hot.bytes
+}
+
+// addedBytes is about how much a prepared statement holds beside its text. A DO NOTHING has edits for every row.
+func addedBytes(plan *pgrewrite.Plan, splice *pgrewrite.Splice) int {
+	if plan == nil {
+		return 0
+	}
+	const editSize = 64 // one copy is the plan's
+	added := len(plan.Trailer())
+	for _, edit := range splice.Edits {
+		added += editSize + len(edit.Text)
+	}
+	return added
+}
 
 // addPortal remembers a portal under a name that is not in use.
 func (c *conn) addPortal(name string, p portal) {

@@ -25,6 +25,9 @@ func (c *conn) worthKeeping(st *pglex.Statement) bool {
 
 // adopt records the plan and the edits with which the server has the statement.
 func (c *conn) adopt(s *statement, plan *pgrewrite.Plan, splice *pgrewrite.Splice) {
+	if s.splice == nil {
+		s.added = addedBytes(plan, splice)
+	}
 	s.plan, s.splice, s.policy = plan, splice, c.policy
 	s.reclaimed, s.lost = false, false
 	s.request = nil

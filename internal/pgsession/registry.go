@@ -24,6 +24,8 @@ type statement struct {
 	// splice is the client's text, with the edits that the server has. It is nil if only the effect matters.
 	splice *pgrewrite.Splice
 	mode   pglex.Mode
+	// added is the addedBytes of its first plan. It never changes, since the registry has it in a total.
+	added int
 	// types is the end of the Parse message, from the text's terminator on. It is nil for SQL's PREPARE.
 	types []byte
 	// described is the server's description of it as first prepared, or nil.
@@ -57,12 +59,20 @@ func (s *statement) size() int {
 	return s.splice.To - s.splice.From
 }
 
+func (s *statement) addedSize() int {
+	if s == nil {
+		return 0
+	}
+	return s.added
+}
+
 // A registry mirrors the server's prepared statements by name. SQL's PREPARE and
 // the protocol's Parse share the names. It changes when a message is sent, and
 // changes back if the message fails.
 type registry struct {
 	byName map[string]*statement
-	bytes  int
+	// bytes is the size of the client's texts, and added that of their edits.
+	bytes, added int
 }
 
 // A change is one entry's old and new value, and the position within its message of the statement that made it.
@@ -75,6 +85,7 @@ type change struct {
 func (r *registry) set(name string, s *statement) change {
 	old := r.byName[name]
 	r.bytes += s.size() - old.size()
+	r.added += s.addedSize() - old.addedSize()
 	switch {
 	case s == nil:
 		delete(r.byName, name)

@@ -42,7 +42,7 @@ func (s *Statement) readBlock(c *mysqllex.Cursor, updates bool) {
 		isInsert := c.IsAny("insert", "replace") && c.Ahead().Tok.Punct != '(' && !c.Says(before, "or")
 		isDynamic := c.Is("execute") || c.Is("prepare") && !c.Says(before, "deallocate") && !c.Says(before, "drop")
 		before = c.Tok
-		if c.Tok.Start >= read && (isInsert || updates && isChange || isDynamic || c.Is("load")) {
+		if c.Tok.Start >= read && s.blockItems < mysqllex.MaxList && (isInsert || updates && isChange || isDynamic || c.Is("load")) {
 			inner := &Statement{settings: s.settings, code: c.Src, depth: s.depth, inserts: s.inserts}
 			at := *c
 			inner.recognise(&at, updates)
@@ -50,11 +50,14 @@ func (s *Statement) readBlock(c *mysqllex.Cursor, updates bool) {
 			if inner.Kind != Plain {
 				inner.readLiteral(updates)
 				s.inner = append(s.inner, inner)
+				s.blockItems += innerItems + inner.items()
 			}
 			read = at.Tok.Start
 		}
 	})
-	if len(s.inner) > 0 {
+	if s.blockItems >= mysqllex.MaxList {
+		s.Kind, s.inner = Unreadable, nil
+	} else if len(s.inner) > 0 {
 		s.Kind = Block
 	}
 }
@@ -75,6 +78,7 @@ func (s *Statement) readLiteral(updates bool) {
 	s.literal = new(Statement)
 	s.literal.read(mysqllex.StringValue(s.settings.dialect, quoted), s.settings, Writes{Updates: updates, Inserts: s.inserts}, s.depth+1)
 	s.literal.readLiteral(updates)
+	s.blockItems += innerItems + s.literal.items()
 }
 
 // walkCompound visits each token up to the semicolon that ends a statement with blocks in it.

@@ -76,7 +76,7 @@ func (p *changeParts) readDeleted(c *mysqllex.Cursor) bool {
 	start := *c
 	for more := true; more; more = c.TakePunct(',') {
 		name, ok := c.Path()
-		if !ok {
+		if !ok || len(p.deletes) > maxJoin {
 			return false
 		}
 		c.TakePunct('*')

@@ -111,7 +111,7 @@ func (p *insertParts) readColumns(c *mysqllex.Cursor) bool {
 	}
 	for more := c.Tok.Punct != ')'; more; more = c.TakePunct(',') {
 		column, ok := c.Path()
-		if !ok {
+		if !ok || len(p.columns) == mysqllex.MaxList {
 			return false
 		}
 		p.columns = append(p.columns, column)
@@ -218,7 +218,7 @@ func (p *insertParts) readAlias(c *mysqllex.Cursor) bool {
 		return true
 	}
 	for more := true; more; more = c.TakePunct(',') {
-		if !c.Tok.IsName() {
+		if !c.Tok.IsName() || len(p.aliasColumns) == mysqllex.MaxList {
 			return false
 		}
 		p.aliasColumns = append(p.aliasColumns, c.Tok)
@@ -235,7 +235,11 @@ type row struct {
 	values        []mysqllex.Expr
 }
 
+// widestRow is more values than a table has columns.
+const widestRow = 1 << 13
+
 // eachRow lexes the rows again. The row that it yields is overwritten by the next.
+// A row of VALUES that is wider than widestRow, which the server will refuse, loses some values before its last.
 func (s *Statement) eachRow() iter.Seq[*row] {
 	return func(yield func(*row) bool) {
 		p := &s.insert
@@ -255,7 +259,7 @@ func (s *Statement) eachRow() iter.Seq[*row] {
 			c.Take("row")
 			c.Next()
 			for more := c.Tok.Punct != ')'; more; more = c.TakePunct(',') {
-				r.values = append(r.values, mysqllex.Expr{})
+				r.values = append(r.values[:min(len(r.values), widestRow)], mysqllex.Expr{})
 				c.Expr(&r.values[len(r.values)-1])
 			}
 			r.close, r.End, r.params.End = c.Tok.Start, c.Tok.End, c.ParamsBefore()

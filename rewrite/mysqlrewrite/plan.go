@@ -175,11 +175,7 @@ func (p *Plan) decide() {
 	}
 	switch s.Kind {
 	case Unreadable:
-		if s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)) {
-			p.opaqueAnywhere(rewrite.Encoding, "the proxy cannot read its syntax in the character set "+s.settings.client)
-		} else {
-			p.opaqueAnywhere(rewrite.Syntax, "the proxy cannot read its syntax")
-		}
+		p.opaqueAnywhere(s.whyUnreadable())
 	case Block:
 		p.decideBlock()
 	case Change:

@@ -5,6 +5,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
+	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
 // A pattern is a statement that repeats one of its parts.
@@ -80,6 +83,27 @@ func BenchmarkScale(b *testing.B) {
 					planAll(b, f, sql)
 				}
 			})
+		}
+	}
+}
+
+// An item of a list takes far more memory than its text, so reading gives up on a list that no app would send.
+func TestEndlessLists(t *testing.T) {
+	f := newFixture(t, mariaDB, "", "utf8mb4", withTenant)
+	for _, s := range []pattern{
+		{name: "assignments", head: "INSERT INTO items (id) VALUES (1)" + mergeQty, part: ",qty=1"},
+		{name: "columns", head: "REPLACE items (id", part: ",id", tail: ") VALUES (1)"},
+		{name: "SET", head: "REPLACE items SET id=1", part: ",id=1"},
+		{name: "alias", head: "INSERT INTO items (id) VALUES (1) AS a (b", part: ",b", tail: ")" + mergeQty},
+		{name: "UPDATE", head: "UPDATE items SET qty=1", part: ",qty=1"},
+		{name: "block", head: "BEGIN NOT ATOMIC DO 1; ", part: "REPLACE t SET a=1;", tail: " END"},
+	} {
+		var st Statement
+		var p Plan
+		st.Read(s.text(mysqllex.MaxList+10), f.settings, true)
+		err := p.Make(&st, &f.Scope)
+		if err != nil || p.Action != rewrite.Rejected || p.Rejection.Cause != rewrite.Limit {
+			t.Errorf("%s: %v, %v", s.name, p.Rejection, err)
 		}
 	}
 }

@@ -58,6 +58,8 @@ type Statement struct {
 	inner   []*Statement // of a Block
 	literal *Statement   // what a PREPARE or an EXECUTE IMMEDIATE in a block is given, if that is one string
 	depth   int          // counts the strings that the statement is inside of
+
+	blockItems int // the items of inner, or of literal
 }
 
 // Read reads the first statement of a message. UPDATE and DELETE are Plain unless updates is set.
@@ -105,6 +107,16 @@ func (s *Statement) read(sql []byte, settings *Settings, writes Writes, depth in
 	} else if c.SawCode && s.Kind != Plain {
 		s.blankMarkers()
 	}
+}
+
+func (s *Statement) whyUnreadable() (rewrite.Cause, string) {
+	switch {
+	case s.items() >= mysqllex.MaxList:
+		return rewrite.Limit, "it has too many columns, assignments or statements to read: send it in parts"
+	case s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)):
+		return rewrite.Encoding, "the proxy cannot read its syntax in the character set " + s.settings.client
+	}
+	return rewrite.Syntax, "the proxy cannot read its syntax"
 }
 
 // blankMarkers lets pieces of the text be moved, or left out, with no care for where a comment opened.

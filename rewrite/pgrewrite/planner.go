@@ -27,6 +27,9 @@ type Catalog interface {
 type Planner struct {
 	// Offload, if not nil, runs the work that takes long on a large statement.
 	Offload func(work func())
+	// Reserve, if not nil, is asked for the memory that a step of planning will take. If it
+	// fails, the statement is rejected with its error, or passes if no rule enforces.
+	Reserve func(bytes int) error
 
 	rewriter *Rewriter
 	policy   *policy.Policy
@@ -63,6 +66,12 @@ func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalo
 	if !p.MayWrite(st) {
 		return nil, nil
 	}
+	// What reading a small statement takes is garbage by the time that the next one is read.
+	if p.offloads(st) {
+		if short := p.reserve(readWeight(st)); short != nil {
+			return short, nil
+		}
+	}
 	shape := p.read(st)
 	if shape == nil {
 		return nil, nil
@@ -77,9 +86,21 @@ func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalo
 	if err != nil {
 		return nil, err
 	}
+	plan := p.planFor(st, shape, targets, caller)
+	if short := p.reserve(plan.editWeight(st)); short != nil {
+		return short, nil
+	}
+	return plan, nil
+}
+
+// planFor returns the plan that the shape has had, if that still serves, or a new one.
+func (p *Planner) planFor(st *pglex.Statement, shape *Shape, targets []*Target, caller tenant.Caller) *Plan {
 	plan := p.plans[shape]
 	if plan != nil && plan.caller == caller && slices.Equal(plan.targets, targets) && (plan.Reusable || plan.isFor(st)) && plan.hasTraceOf(st) {
-		return plan, nil
+		return plan
+	}
+	if short := p.reserve(buildWeight(st, shape, targets, p.scope.inserts)); short != nil {
+		return short
 	}
 	plan = p.build(st, shape, slices.Clone(targets), caller)
 	if !plan.Reusable && shape.block == nil && st.Start == 0 && st.End <= maxPlannedText && !st.Mode.Backslashes {
@@ -92,7 +113,7 @@ func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalo
 		}
 		p.plans[shape] = plan
 	}
-	return plan, nil
+	return plan
 }
 
 // Settings is a Catalog that can tell what a setting will hold when the statement in hand runs.
