@@ -33,7 +33,8 @@ test-concurrent:
 test-race:
 	$(GO) test -timeout 60m -race ./...
 
-# The case files on every major version that the testbed can install, two servers at a time. It needs micromamba.
+# The case files on every major version that the testbed can install, two servers at a time. It needs micromamba,
+# and mmdebstrap for the MariaDB of other Debian releases.
 test-versions:
 	CI=1 TESTBED_FLAVORS=all $(GO) test -count 1 -timeout 60m -p 1 -parallel 2 ./integration/postgres ./integration/mysql -run TestCases
 	CI=1 TESTBED_FLAVORS=all $(GO) test -count 1 -timeout 60m -parallel 2 ./integration/postgres -run 'TestCases|Hot|Lifted' -hot
