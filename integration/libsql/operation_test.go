@@ -172,3 +172,18 @@ func TestAFailedLookupIsNoPass(t *testing.T) {
 		return strings.Contains(observing.Log(), `table=notes why="its table could not be looked up"`)
 	})
 }
+
+// Each of these bodies fits the budget, and the work on it does not.
+func TestPlansCountTowardsTheBudget(t *testing.T) {
+	t.Parallel()
+	_, proxy := fenced(t, "[limits]\nmemory = '2MiB'")
+	for _, request := range []object{
+		execute(ownUpsert + strings.Repeat(",body=1", 20_000)),
+		{"type": "sequence", "sql": strings.Repeat("SELECT 1;", 5000) + ownUpsert},
+		{"type": "sequence", "sql": strings.Repeat(ownUpsert+";", 700)},
+	} {
+		contains(t, newHTTP(t, proxy.Addr).post(request), "limits.memory")
+	}
+	contains(t, newHTTP(t, proxy.Addr).do(execute("SELECT body FROM notes WHERE id = 2")), "old")
+	eventually(t, "no memory is in use", func() bool { return proxy.Metric("fenceproxy_memory_used_bytes") == 0 })
+}

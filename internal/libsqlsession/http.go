@@ -57,7 +57,10 @@ func (e *exchange) servePipeline() error {
 	s := e.newStream(b, link)
 	jobs := make([]*job, len(requests))
 	for i := range requests {
-		jobs[i] = newJob(&requests[i])
+		jobs[i], err = newJob(&requests[i], &e.memory)
+		if err != nil {
+			return err
+		}
 		if excesses[i] != nil {
 			jobs[i].finish(hrana.Failure(e.reportLimit(excesses[i])))
 		}
@@ -150,7 +153,10 @@ func (e *exchange) serveCursor() error {
 
 	link := e.newLink(b, hrana.PipelineV3)
 	s := e.newStream(b, link)
-	j := newJob(&requests[0])
+	j, err := newJob(&requests[0], &e.memory)
+	if err != nil {
+		return err
+	}
 	err = s.run([]*job{j})
 	if err != nil {
 		link.abandon()

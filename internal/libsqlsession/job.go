@@ -81,7 +81,11 @@ func needsJob(r hrana.Request) bool {
 	return false
 }
 
-func newJob(r *hrana.Request) *job {
+// stepSize is what a step is charged as, beside its text. A script of short statements takes many times its size.
+const stepSize = 256
+
+// newJob fails only with a *budget.Shortage.
+func newJob(r *hrana.Request, memory *charge) (*job, error) {
 	j := &job{request: r}
 	switch {
 	case !needsJob(*r):
@@ -89,6 +93,9 @@ func newJob(r *hrana.Request) *job {
 		j.steps = []step{newStep(hrana.Step{Stmt: r.Stmt})}
 	case r.Type == hrana.Sequence:
 		for rest := *r.SQL; rest != ""; {
+			if err := memory.cover(stepSize); err != nil {
+				return nil, err
+			}
 			var next step
 			next.statement, rest = sqliterewrite.Read(rest)
 			next.Stmt = hrana.NewStmt(next.statement.Text, false)
@@ -98,11 +105,14 @@ func newJob(r *hrana.Request) *job {
 			j.steps = append(j.steps, next)
 		}
 	default:
+		if err := memory.cover(stepSize * len(r.Batch.Steps)); err != nil {
+			return nil, err
+		}
 		for _, sent := range r.Batch.Steps {
 			j.steps = append(j.steps, newStep(sent))
 		}
 	}
-	return j
+	return j, memory.cover(stepSize)
 }
 
 func newStep(sent hrana.Step) step {

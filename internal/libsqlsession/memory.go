@@ -54,6 +54,13 @@ func (c *charge) cover(n int) error {
 	return c.open().Grow(missing)
 }
 
+// coverWork charges for bytes that are needed only for a moment. The next work, or the replies, can use that charge again.
+func (c *charge) coverWork(bytes int) error {
+	err := c.cover(bytes / copies)
+	c.size -= bytes / copies
+	return err
+}
+
 // reserve waits its turn for a message of that size. It must come before anything is covered.
 func (c *charge) reserve(ctx context.Context, size int) error {
 	c.size = size

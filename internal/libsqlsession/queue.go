@@ -271,8 +271,10 @@ func (q *queue) runJob(t turn) error {
 		q.stream = newStream(s.caller, q)
 	}
 	q.stream.memory = t.memory
-	j := newJob(t.request)
-	err := q.stream.run([]*job{j})
+	j, err := newJob(t.request, t.memory)
+	if err == nil {
+		err = q.stream.run([]*job{j})
+	}
 	if _, isShortage := errors.AsType[*budget.Shortage](err); isShortage {
 		return &closing{websocket.StatusTryAgainLater, s.reportLimit(err).Message}
 	}

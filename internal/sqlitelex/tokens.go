@@ -27,13 +27,28 @@ type Span struct{ First, Limit int }
 // Len counts the span's tokens.
 func (s Span) Len() int { return s.Limit - s.First }
 
+// longList is the length at which Cut counts the rest of the tokens, and makes room for them once.
+// A slice that grows by steps leaves four times its size behind as garbage.
+const longList = 1024
+
+// count returns how many tokens are left. It uses up its own copy of the scanner.
+func count(s Scanner) (n int) {
+	for s.Next().Kind != End {
+		n++
+	}
+	return n
+}
+
 // Cut reads all the tokens of a text.
 func Cut(text string) *Tokens {
-	t := &Tokens{Text: text, list: make([]entry, 0, min(len(text)/3, 1024))}
+	t := &Tokens{Text: text, list: make([]entry, 0, min(len(text)/3, longList))}
 	var open []int
 	s := Scanner{Text: text}
 	for token := s.Next(); token.Kind != End; token = s.Next() {
 		index := len(t.list)
+		if index == longList {
+			t.list = slices.Grow(t.list, 1+count(s))
+		}
 		t.list = append(t.list, entry{token.Kind, int32(token.Start), int32(token.End), int32(index + 1)})
 		closes := s.Is(token, ")")
 		switch {

@@ -30,6 +30,14 @@ type Statement struct {
 	Verb Verb
 	// HoldsUpsert is set for a CREATE TRIGGER with an upsert in its body, which is out of the fence's reach.
 	HoldsUpsert bool
+
+	tokens int
+}
+
+// Weight is about how many bytes planning the statement takes at its peak, with Go's garbage.
+func (s Statement) Weight() int {
+	const tokenWeight = 48
+	return tokenWeight * s.tokens
 }
 
 // Read cuts the first statement off a script. It allocates nothing.
@@ -46,6 +54,7 @@ func Read(script string) (first Statement, rest string) {
 	}
 	for token.Kind != sqlitelex.End && !s.Is(token, ";") {
 		token = s.Next()
+		first.tokens++
 	}
 	if explained {
 		first = Statement{}

@@ -28,7 +28,7 @@ func TestReadCutsAScript(t *testing.T) {
 	for rest := script.String(); rest != ""; {
 		var statement Statement
 		statement, rest = Read(rest)
-		got = append(got, statement)
+		got = append(got, Statement{Text: statement.Text, Verb: statement.Verb, HoldsUpsert: statement.HoldsUpsert})
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %+v", got)

@@ -102,7 +102,7 @@ func TestEndlessLists(t *testing.T) {
 		var p Plan
 		st.Read(s.text(mysqllex.MaxList+10), f.settings, true)
 		err := p.Make(&st, &f.Scope)
-		if err != nil || p.Action != rewrite.Rejected || p.Rejection.Cause != rewrite.Limit {
+		if err != nil || p.Action != rewrite.Rejected || !strings.Contains(p.Rejection.Why, "too many") {
 			t.Errorf("%s: %v, %v", s.name, p.Rejection, err)
 		}
 	}

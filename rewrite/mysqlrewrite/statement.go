@@ -112,7 +112,7 @@ func (s *Statement) read(sql []byte, settings *Settings, writes Writes, depth in
 func (s *Statement) whyUnreadable() (rewrite.Cause, string) {
 	switch {
 	case s.items() >= mysqllex.MaxList:
-		return rewrite.Limit, "it has too many columns, assignments or statements to read: send it in parts"
+		return rewrite.Syntax, "it has too many columns, assignments or statements to read"
 	case s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)):
 		return rewrite.Encoding, "the proxy cannot read its syntax in the character set " + s.settings.client
 	}

@@ -12,6 +12,7 @@ const (
 	tokenWeight      = 32
 	bodyByteWeight   = 8 // of a DO block, which is one token until it is read
 	writeWeight      = 2 << 10
+	checkWeight      = 4 << 10 // of a write whose rows are looked at, apart from those
 	checkedRowWeight = 256
 	cellWeight       = 16
 	stampWeight      = 64
@@ -42,7 +43,7 @@ func buildWeight(st *pglex.Statement, shape *Shape, targets []*Target, strict bo
 		if width == 0 {
 			width = len(t.Columns)
 		}
-		weight += rowCount(st, w.insert.rows) * (checkedRowWeight + cellWeight*width)
+		weight += checkWeight + rowCount(st, w.insert.rows)*(checkedRowWeight+cellWeight*width)
 	}
 	return weight
 }
