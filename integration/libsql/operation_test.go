@@ -180,7 +180,7 @@ func TestPlansCountTowardsTheBudget(t *testing.T) {
 	for _, request := range []object{
 		execute(ownUpsert + strings.Repeat(",body=1", 20_000)),
 		{"type": "sequence", "sql": strings.Repeat("SELECT 1;", 5000) + ownUpsert},
-		{"type": "sequence", "sql": strings.Repeat(ownUpsert+";", 700)},
+		{"type": "sequence", "sql": strings.Repeat(ownUpsert+";", 1500)},
 	} {
 		contains(t, newHTTP(t, proxy.Addr).post(request), "limits.memory")
 	}

@@ -125,5 +125,17 @@ func TestLongListsCountTowardsTheBudget(t *testing.T) {
 	}
 	b.holds("SELECT note FROM items WHERE id = 2", "old")
 	r.ask(0, merge+strings.Repeat(",qty=1", 2000))
+	b.reload("mode = \"observe\"\n" + smallBudget)
+	r.ask(0, merge+strings.Repeat(",qty=1", 50_000))
 	b.awaitNoMemoryInUse()
+}
+
+func TestABlockDoesNotExecuteWhatThereWasNoRoomToPlan(t *testing.T) {
+	b := newBed(t, testbed.Shared(t, testbed.MariaDB), `mode = "observe"`)
+	conn := b.connect("")
+	b.expect(conn, 0, `PREPARE s FROM "`+steal+strings.Repeat(",qty=1", 5000)+`"`)
+	b.reload("updates = \"fence\"\n[limits]\nmemory = \"1MiB\"")
+	b.expect(conn, mysql.ER_NET_PACKET_TOO_LARGE, "EXECUTE s")
+	b.expect(conn, unsupported, "BEGIN NOT ATOMIC EXECUTE s; END")
+	b.untouched()
 }

@@ -147,3 +147,31 @@ func TestPreparedEditsCountTowardsTheBudget(t *testing.T) {
 	check(t, run(t, conn, "DEALLOCATE ALL"))
 	awaitMemory(t, proxy, isZero)
 }
+
+// The texts fill the budget, and only two of their plans fit at a time.
+func TestPlansTakeTurnsWithinTheBudget(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy(smallBudget)
+	var clients sync.WaitGroup
+	for range 8 {
+		conn := b.connect(proxy.Addr)
+		clients.Go(func() {
+			if err := run(t, conn, padded(skipping(3000), 350<<10)); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	clients.Wait()
+	awaitMemory(t, proxy, isZero)
+}
+
+// The script's first statement takes the room that the second needs. Alone, the second has it.
+func TestAShortageDoesNotStickToAPreparedStatement(t *testing.T) {
+	b := onOne(t)
+	proxy := b.proxy("mode = \"observe\"\n" + smallBudget)
+	conn := b.connect(proxy.Addr)
+	crossing := strings.Replace(skipping(4000), "'0'", "'theirs'", 1)
+	check(t, run(t, conn, skipping(4000)+"; PREPARE s AS "+crossing))
+	check(t, run(t, conn, "EXECUTE s"))
+	eventually(t, "the report of the crossing", func() bool { return strings.Contains(proxy.Log(), "would be refused") })
+}

@@ -1,9 +1,6 @@
 package budget
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // An Account is what one connection holds of a budget. It is for one goroutine at a time.
 // A nil Account has no limit.
@@ -12,13 +9,14 @@ type Account struct {
 	wake   func()
 	held   [laneCount]int // for the statements in hand, and their results
 	kept   int            // for what outlasts them
+	work   struct{ size, charged int }
 }
 
 // Open returns a connection's account. wake is called from any goroutine when a wait in Reserve is
 // over. It must neither block nor use the budget.
 func (b *Budget) Open(wake func()) *Account { return &Account{budget: b, wake: wake} }
 
-// Held returns the bytes that Release would give back.
+// Held returns the bytes that Reserve and Grow have charged.
 func (a *Account) Held() int {
 	if a == nil {
 		return 0
@@ -37,16 +35,7 @@ func (a *Account) Reserve(n int, park func(deadline time.Time) error) error {
 	if err != nil {
 		return err
 	}
-	deadline := time.Now().Add(a.budget.longestWait)
-	for !w.granted.Load() && err == nil && time.Now().Before(deadline) {
-		err = park(deadline)
-	}
-	if !w.granted.Load() {
-		shortage := a.budget.withdraw(id, w)
-		if err == nil {
-			err = shortage
-		}
-	}
+	err = a.budget.await(w, park, a.budget.lanes[id].remove)
 	if w.granted.Load() {
 		a.held[id] += n
 	}
@@ -77,16 +66,22 @@ func (b *Budget) enqueue(w *waiter) (laneID, error) {
 	return id, nil
 }
 
-// withdraw takes a waiter out of its queue. It returns nil if the waiter has been served after all.
-func (b *Budget) withdraw(id laneID, w *waiter) error {
+// await parks until a waiter has been served. If park fails or the time is up, it calls withdraw with the lock held.
+func (b *Budget) await(w *waiter, park func(deadline time.Time) error, withdraw func(*waiter)) (err error) {
+	deadline := time.Now().Add(b.longestWait)
+	for !w.granted.Load() && err == nil && time.Now().Before(deadline) {
+		err = park(deadline)
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if w.granted.Load() {
-		return nil
+		return err
 	}
-	l := &b.lanes[id]
-	l.waiters = slices.DeleteFunc(l.waiters, func(other *waiter) bool { return other == w })
+	withdraw(w)
 	b.serve()
+	if err != nil {
+		return err
+	}
 	return b.shortage("other statements have held too much of %s for too long: try again, or raise the limit")
 }
 
@@ -156,8 +151,13 @@ func (a *Account) Return(n int) {
 	b.serve()
 }
 
-// Release gives back all that Reserve and Grow have charged. With none, it takes no lock.
-func (a *Account) Release() { a.Return(a.Held()) }
+// Release gives back all that Reserve, Grow and CoverWork have charged. With none, it takes no lock.
+func (a *Account) Release() {
+	if a != nil {
+		a.Return(a.Held())
+		a.releaseWork()
+	}
+}
 
 // keptCharge rounds down, so that most changes of a connection's total take no lock.
 func keptCharge(total int) int { return total / Free * Free }
@@ -199,7 +199,7 @@ func (a *Account) Close() {
 	a.Keep(0)
 }
 
-// A Result is the charge for something that grows while a statement runs: a held result, or the work on the statement.
+// A Result is the charge for one held result.
 type Result struct{ charged int }
 
 // Cover charges a for a result that has grown to that size. The error is a *Shortage.

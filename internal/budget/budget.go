@@ -4,6 +4,8 @@
 // while it holds a part of that. So half-read statements cannot wait for each other. Waiters are served
 // in order, so none starves. An eighth of the budget is set aside for modest statements, with a queue
 // of its own, so they never wait behind a huge one.
+//
+// What the work on a statement takes is known only once it has been read. That has half as much again to itself.
 package budget
 
 import (
@@ -35,6 +37,7 @@ type Budget struct {
 	mu    sync.Mutex
 	limit int
 	lanes [laneCount]lane
+	work  workLane
 	kept  int // the part of the general lane's use that outlasts a statement
 }
 
@@ -54,11 +57,22 @@ type lane struct {
 
 type waiter struct {
 	bytes   int
+	holds   int // of the workLane, while it waits there
 	wake    func()
 	granted atomic.Bool
 }
 
 func (l *lane) fits(n int) bool { return l.used+n <= l.size }
+
+func (l *lane) grant(w *waiter) {
+	l.used += w.bytes
+	w.granted.Store(true)
+	w.wake()
+}
+
+func (l *lane) remove(w *waiter) {
+	l.waiters = slices.DeleteFunc(l.waiters, func(other *waiter) bool { return other == w })
+}
 
 // New returns a budget of that many bytes.
 func New(limit int) *Budget {
@@ -74,6 +88,8 @@ func (b *Budget) SetLimit(limit int) {
 	b.limit = limit
 	b.lanes[setAside].size = limit / 8
 	b.lanes[general].size = limit - limit/8
+	b.work.size = limit / 2
+	b.work.serve()
 	b.serve()
 }
 
@@ -81,7 +97,7 @@ func (b *Budget) SetLimit(limit int) {
 func (b *Budget) Used() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.lanes[general].used + b.lanes[setAside].used
+	return b.lanes[general].used + b.lanes[setAside].used + b.work.used
 }
 
 // serve grants what now fits, in each lane up to the first waiter that does not. The lock is held.
@@ -91,9 +107,7 @@ func (b *Budget) serve() {
 		for len(l.waiters) > 0 && l.fits(l.waiters[0].bytes) {
 			w := l.waiters[0]
 			l.waiters = slices.Delete(l.waiters, 0, 1)
-			l.used += w.bytes
-			w.granted.Store(true)
-			w.wake()
+			l.grant(w)
 		}
 	}
 }

@@ -42,10 +42,15 @@ func (c *client) try(n int) error { return c.Reserve(n, func(time.Time) error { 
 
 // queue returns once the client waits for n bytes.
 func (c *client) queue(n int) <-chan error {
+	return c.start(func(park func(time.Time) error) error { return c.Reserve(n, park) })
+}
+
+// start returns once ask has parked or returned.
+func (c *client) start(ask func(park func(time.Time) error) error) <-chan error {
 	done, waiting := make(chan error, 1), make(chan struct{})
 	signal := sync.OnceFunc(func() { close(waiting) })
 	go func() {
-		done <- c.Reserve(n, func(deadline time.Time) error { signal(); return c.park(deadline) })
+		done <- ask(func(deadline time.Time) error { signal(); return c.park(deadline) })
 		signal()
 	}()
 	<-waiting
@@ -166,6 +171,7 @@ func TestOrdinaryTrafficTakesNoLock(t *testing.T) {
 		must(t, result.Cover(c.Account, Free))
 		result.Release(c.Account)
 		must(t, c.RoomToKeep(Free-1))
+		must(t, c.CoverWork(Free, nil))
 		c.Keep(Free - 1)
 		c.Release()
 	})

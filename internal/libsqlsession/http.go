@@ -57,7 +57,7 @@ func (e *exchange) servePipeline() error {
 	s := e.newStream(b, link)
 	jobs := make([]*job, len(requests))
 	for i := range requests {
-		jobs[i], err = newJob(&requests[i], &e.memory)
+		jobs[i], err = s.newJob(&requests[i])
 		if err != nil {
 			return err
 		}
@@ -153,7 +153,7 @@ func (e *exchange) serveCursor() error {
 
 	link := e.newLink(b, hrana.PipelineV3)
 	s := e.newStream(b, link)
-	j, err := newJob(&requests[0], &e.memory)
+	j, err := s.newJob(&requests[0])
 	if err != nil {
 		return err
 	}

@@ -81,11 +81,11 @@ func needsJob(r hrana.Request) bool {
 	return false
 }
 
-// stepSize is what a step is charged as, beside its text. A script of short statements takes many times its size.
-const stepSize = 256
+// stepSize is about how many bytes a step takes beside its text. A script of short statements takes many times its size.
+const stepSize = 512
 
-// newJob fails only with a *budget.Shortage.
-func newJob(r *hrana.Request, memory *charge) (*job, error) {
+// newJob fails only for want of memory.
+func (s *stream) newJob(r *hrana.Request) (*job, error) {
 	j := &job{request: r}
 	switch {
 	case !needsJob(*r):
@@ -93,7 +93,7 @@ func newJob(r *hrana.Request, memory *charge) (*job, error) {
 		j.steps = []step{newStep(hrana.Step{Stmt: r.Stmt})}
 	case r.Type == hrana.Sequence:
 		for rest := *r.SQL; rest != ""; {
-			if err := memory.cover(stepSize); err != nil {
+			if err := s.memory.coverWork(s.ctx, stepSize, 0); err != nil {
 				return nil, err
 			}
 			var next step
@@ -105,14 +105,14 @@ func newJob(r *hrana.Request, memory *charge) (*job, error) {
 			j.steps = append(j.steps, next)
 		}
 	default:
-		if err := memory.cover(stepSize * len(r.Batch.Steps)); err != nil {
+		if err := s.memory.coverWork(s.ctx, stepSize*len(r.Batch.Steps), 0); err != nil {
 			return nil, err
 		}
 		for _, sent := range r.Batch.Steps {
 			j.steps = append(j.steps, newStep(sent))
 		}
 	}
-	return j, memory.cover(stepSize)
+	return j, s.memory.coverWork(s.ctx, stepSize, 0)
 }
 
 func newStep(sent hrana.Step) step {

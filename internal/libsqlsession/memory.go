@@ -28,6 +28,7 @@ type charge struct {
 	account *budget.Account // nil until there is something to charge
 	granted chan struct{}
 	size    int // of all that has been covered
+	work    int // the bytes of its steps and their plans
 }
 
 func (c *charge) open() *budget.Account {
@@ -54,29 +55,36 @@ func (c *charge) cover(n int) error {
 	return c.open().Grow(missing)
 }
 
-// coverWork charges for bytes that are needed only for a moment. The next work, or the replies, can use that charge again.
-func (c *charge) coverWork(bytes int) error {
-	err := c.cover(bytes / copies)
-	c.size -= bytes / copies
-	return err
+// coverWork waits for the memory to work on the message: kept more bytes until it is answered, and brief more for the step in hand.
+func (c *charge) coverWork(ctx context.Context, kept, brief int) error {
+	c.work += kept
+	if c.work+brief <= budget.Free {
+		return nil
+	}
+	return c.open().CoverWork(c.work+brief, c.parker(ctx))
 }
 
 // reserve waits its turn for a message of that size. It must come before anything is covered.
 func (c *charge) reserve(ctx context.Context, size int) error {
 	c.size = size
-	return c.open().Reserve(copies*size, func(deadline time.Time) error {
+	return c.open().Reserve(copies*size, c.parker(ctx))
+}
+
+// parker returns the function by which the account waits.
+func (c *charge) parker(ctx context.Context) func(deadline time.Time) error {
+	return func(deadline time.Time) error {
 		select {
 		case <-c.granted:
 		case <-time.After(time.Until(deadline)):
 		case <-ctx.Done():
 		}
 		return ctx.Err()
-	})
+	}
 }
 
 func (c *charge) release() {
 	c.account.Release()
-	c.size = 0
+	c.size, c.work = 0, 0
 }
 
 // A tooLarge is the error for a client's message that is past a limit.

@@ -54,7 +54,7 @@ func (s *stream) planRequest(statement sqliterewrite.Statement, behind bool) sql
 
 // planStep plans a write. A *hrana.Error is the answer that its request gets; any other error ends the stream.
 func (s *stream) planStep(next *step, behind bool) error {
-	if err := s.memory.coverWork(next.statement.Weight()); err != nil {
+	if err := s.memory.coverWork(s.ctx, planSize, next.statement.Weight()); err != nil {
 		return err
 	}
 	began := time.Now()
@@ -76,7 +76,7 @@ func (s *stream) planStep(next *step, behind bool) error {
 	if plan.Counted() && s.lookups == lookups {
 		s.Report.Rewrote(time.Since(began))
 	}
-	return s.memory.cover(planSize + max(0, len(plan.SQL)+len(plan.Probe)-len(next.statement.Text)))
+	return s.memory.cover(max(0, len(plan.SQL)+len(plan.Probe)-len(next.statement.Text)))
 }
 
 // plan returns a plan that any stream has made for the same text and caller, if that still serves, and else a new one.

@@ -271,7 +271,7 @@ func (q *queue) runJob(t turn) error {
 		q.stream = newStream(s.caller, q)
 	}
 	q.stream.memory = t.memory
-	j, err := newJob(t.request, t.memory)
+	j, err := q.stream.newJob(t.request)
 	if err == nil {
 		err = q.stream.run([]*job{j})
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fenceproxy/fenceproxy/internal/budget"
 	"github.com/fenceproxy/fenceproxy/internal/session"
 	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
@@ -38,7 +37,6 @@ type conn struct {
 	named        map[string]*named
 	lostLongData map[uint32]*mysqlwire.Error // by statement, for its next execution
 	kept         int                         // the bytes of prepared and named that count towards limits.memory
-	working      budget.Result               // the charge for the work on the command in hand
 	interposed   bool                        // the proxy has run a statement of its own since the client's last
 	deadlock     *mysqlwire.Error            // that a command has met since the job began
 	lastError    *mysqlwire.Error            // with which the last reply that was held ended
@@ -64,7 +62,7 @@ func (s *conn) serve() error {
 				s.relay.Fail(&mysqlwire.Error{Code: mysqlwire.CodeReadError, State: "08S01", Message: "fenceproxy: lost the connection to the server"})
 			}
 		}
-		s.endCommand()
+		s.relay.EndCommand(s.kept)
 		if errors.Is(err, errQuit) {
 			return nil
 		} else if err != nil {

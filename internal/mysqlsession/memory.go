@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/fenceproxy/fenceproxy/internal/budget"
+	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 	"github.com/fenceproxy/fenceproxy/wire/mysqlwire"
 )
@@ -24,13 +25,22 @@ func (s *conn) roomToKeep(bytes int) *mysqlwire.Error {
 	return s.outOfMemory(s.client.Link.Memory().RoomToKeep(s.kept + bytes))
 }
 
-// cover charges limits.memory for the work on a statement, until the command ends. The statements of a script take turns with the charge.
-func (s *conn) cover(weight int) error { return s.working.Cover(s.client.Link.Memory(), weight) }
+// cover waits for the memory to work on a statement, and holds it until the command ends. The statements of a script use the same.
+func (s *conn) cover(weight int) error {
+	return s.client.Link.Memory().CoverWork(weight, s.client.Link.ParkUntil)
+}
 
-// endCommand gives back all that the command was charged.
-func (s *conn) endCommand() {
-	s.working = budget.Result{}
-	s.relay.EndCommand(s.kept)
+// coverPlan is cover for the statement's plan. Where no rule enforces, a shortage must fail nothing, so the plan goes uncharged.
+func (j *job) coverPlan() error {
+	err := j.cover(j.statement.Weight())
+	_, short := errors.AsType[*budget.Shortage](err)
+	switch {
+	case !short:
+		return err
+	case rewrite.MayEnforce(j.policy, policy.TableName{}):
+		return j.outOfMemory(err)
+	}
+	return nil
 }
 
 // outOfMemory reports a shortage of limits.memory, and returns the client's error. For any other error it returns nil.

@@ -21,10 +21,35 @@ type named struct {
 	using         []string
 }
 
-// HoldsUpsert is for the planner.
+// planExecuted plans the statements that a block executes by name. The policy or the table may have changed since they last ran.
+func (s *conn) planExecuted(block *mysqlrewrite.Statement) error {
+	for _, name := range block.Executed() {
+		n := s.named[name]
+		if n == nil {
+			continue
+		}
+		err := s.reread(&n.remembered, n, nil)
+		// A prepared block could execute itself, so it is not followed.
+		if err == nil && n.job != nil && n.job.statement.Kind != mysqlrewrite.Block {
+			err = n.job.makePlan()
+		}
+		if endsStatement(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// HoldsUpsert is for the planner. A statement that planExecuted has left with no plan may hold one.
 func (s *conn) HoldsUpsert(name string) bool {
 	n := s.named[name]
-	return n != nil && n.job != nil && n.job.plan.NeedsProxy()
+	switch {
+	case n == nil:
+		return false
+	case n.job == nil:
+		return n.matters(s.writes)
+	}
+	return !n.job.planned || n.job.statement.Kind == mysqlrewrite.Block || n.job.plan.NeedsProxy()
 }
 
 // fromSource runs PREPARE or EXECUTE IMMEDIATE. Only the server can say what their source comes to.

@@ -70,8 +70,12 @@ func (j *job) replan(variableUnset bool) (changed bool, err error) {
 
 func (j *job) planWith(l lookup, variableUnset bool) error {
 	j.dropPlan()
-	if e := j.outOfMemory(j.cover(j.statement.Weight())); e != nil {
-		return e
+	err := j.coverPlan()
+	if err == nil {
+		err = j.planExecuted(&j.statement)
+	}
+	if err != nil {
+		return err
 	}
 	l.conn = j.conn
 	j.lookup = l
@@ -79,7 +83,7 @@ func (j *job) planWith(l lookup, variableUnset bool) error {
 		Policy: j.policy, Role: j.role, Catalog: &j.lookup, Mark: j.mark, VariableUnset: variableUnset, Claim: j.claim,
 		Worker: j, Shapes: &j.shapes, Arms: true,
 	}
-	err := j.plan.Make(&j.statement, &j.scope)
+	err = j.plan.Make(&j.statement, &j.scope)
 	if err != nil {
 		return err
 	}

@@ -84,35 +84,50 @@ func (r *remembered) dormant(fenced mysqlrewrite.Writes) bool {
 	return r.wakers != mysqlrewrite.Writes{} && !woken
 }
 
+// matters reports whether a policy that fences those writes has a say in the text.
+func (r *remembered) matters(fenced mysqlrewrite.Writes) bool {
+	return r.sql != nil && !r.dormant(fenced)
+}
+
 var errPrepareAgain = &mysqlwire.Error{
 	Code: mysqlwire.CodePrepareAgain, State: "HY000",
 	Message: `fenceproxy: the policy now has updates = "fence" or other_tenant = "strict", and this statement was prepared under settings that are gone: prepare it again`,
 }
 
 // wake gives a remembered text a plan that holds now, if the policy has a say in it.
-func (s *conn) wake(r *remembered, c channel, args *mysqlwire.Arguments) (err error) {
-	if r.job == nil || r.job.readWrites != s.writes {
-		r.job = nil
-		if r.sql == nil || r.dormant(s.writes) {
-			return nil
-		}
-		if r.settings == nil && r.settingsEra != s.settingsEra {
-			return errPrepareAgain
-		} else if r.settings == nil {
-			r.settings, err = s.currentSettings()
-			if err != nil {
-				return err
-			}
-		}
-		j := &job{args: args}
-		j.start(s, c)
-		j.read(r.sql, r.settings)
-		if !j.statement.Alone() {
-			return s.scriptError(r.sql)
-		}
-		r.job = j
+func (s *conn) wake(r *remembered, c channel, args *mysqlwire.Arguments) error {
+	err := s.reread(r, c, args)
+	if err != nil || r.job == nil {
+		return err
 	}
 	return r.job.makePlan()
+}
+
+// reread gives a remembered text a job that was read for the writes which the policy now fences, if the policy has a say in it.
+func (s *conn) reread(r *remembered, c channel, args *mysqlwire.Arguments) (err error) {
+	if r.job != nil && r.job.readWrites == s.writes {
+		return nil
+	}
+	r.job = nil
+	if !r.matters(s.writes) {
+		return nil
+	}
+	if r.settings == nil && r.settingsEra != s.settingsEra {
+		return errPrepareAgain
+	} else if r.settings == nil {
+		r.settings, err = s.currentSettings()
+		if err != nil {
+			return err
+		}
+	}
+	j := &job{args: args}
+	j.start(s, c)
+	j.read(r.sql, r.settings)
+	if !j.statement.Alone() {
+		return s.scriptError(r.sql)
+	}
+	r.job = j
+	return nil
 }
 
 func (s *conn) prepare(command []byte, own bool) error {

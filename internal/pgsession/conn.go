@@ -48,7 +48,6 @@ type conn struct {
 	hot        hotStatements
 	portals    map[string]portal
 	bindBytes  int // what the portals keep of their Bind messages
-	planning   planning
 	block      blockState
 
 	// script is the Query in hand. It lives here so that relaying one allocates nothing.
@@ -85,7 +84,7 @@ func (c *conn) serve(startup *pgwire.Startup) error {
 		if err == nil {
 			err = c.rejectIfShort(h, c.handle(h))
 		}
-		c.endMessage()
+		c.relay.EndMessage(c.keptBytes())
 		if err != nil && !errors.Is(err, errStopped) {
 			return err
 		}
@@ -166,7 +165,7 @@ func (c *conn) adoptPolicy(p *policy.Policy) {
 	c.inserts = rewrite.FencesInserts(p)
 	c.planner = c.rewriter.Planner(p, c.from.Login)
 	c.planner.Offload = c.link.Offload
-	c.planner.Reserve = c.reserveForPlans
+	c.planner.Reserve = c.reserveForPlan
 	c.relay.HoldLimit = p.Limits.StatementSize
 }
 

@@ -44,24 +44,10 @@ func (c *conn) overflow(request *pgwire.Request) *rewrite.Rejection {
 		`results that wait for a verdict outgrew limits.statement_size (%d bytes); strategy = "inline" streams them`, c.relay.HoldLimit)}
 }
 
-// planning is the memory that the plans of the message in hand take. They add up, since a script holds them all.
-type planning struct {
-	bytes  int
-	charge budget.Result
-}
-
-func (c *conn) reserveForPlans(bytes int) error {
-	err := c.planning.charge.Cover(c.link.Memory(), c.planning.bytes+bytes)
-	if err == nil {
-		c.planning.bytes += bytes
-	}
-	return err
-}
-
-// endMessage leaves the charge for the message's plans to the relay, which gives it back with the message's own.
-func (c *conn) endMessage() {
-	c.planning = planning{}
-	c.relay.EndMessage(c.keptBytes())
+// reserveForPlan waits for that many more bytes. Plans add up, since each is held until its statement is answered.
+func (c *conn) reserveForPlan(bytes int) error {
+	memory := c.link.Memory()
+	return memory.CoverWork(memory.Work()+bytes, c.link.ParkUntil)
 }
 
 // keptBytes is how much the session holds between messages, of the client's texts and of what it has added to them.
@@ -74,7 +60,7 @@ func addedBytes(plan *pgrewrite.Plan, splice *pgrewrite.Splice) int {
 	if plan == nil {
 		return 0
 	}
-	const editSize = 64 // one copy is the plan's
+	const editSize = 32
 	added := len(plan.Trailer())
 	for _, edit := range splice.Edits {
 		added += editSize + len(edit.Text)

@@ -55,7 +55,7 @@ func (c *conn) fresh(s *statement) bool {
 		return true
 	}
 	c.now = time.Now()
-	return c.holds(s.plan)
+	return !s.plan.Provisional && c.holds(s.plan)
 }
 
 // refresh fences a prepared statement anew if it is due, and returns it.

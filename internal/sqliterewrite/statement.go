@@ -34,9 +34,9 @@ type Statement struct {
 	tokens int
 }
 
-// Weight is about how many bytes planning the statement takes at its peak, with Go's garbage.
+// Weight is about how many bytes planning the statement takes at its peak.
 func (s Statement) Weight() int {
-	const tokenWeight = 48
+	const tokenWeight = 32
 	return tokenWeight * s.tokens
 }
 

@@ -1,6 +1,10 @@
 package mysqlrewrite
 
-import "github.com/fenceproxy/fenceproxy/internal/mysqllex"
+import (
+	"slices"
+
+	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
+)
 
 // opensBlock reports whether one of MariaDB's compound statements starts here.
 func opensBlock(c *mysqllex.Cursor) bool {
@@ -60,6 +64,22 @@ func (s *Statement) readBlock(c *mysqllex.Cursor, updates bool) {
 	} else if len(s.inner) > 0 {
 		s.Kind = Block
 	}
+}
+
+// Executed lists the prepared statements that a block executes, each once. It is empty for any other statement.
+func (s *Statement) Executed() []string {
+	var names []string
+	for _, inner := range s.inner {
+		for inner.literal != nil {
+			inner = inner.literal
+		}
+		if inner.Kind == Execute {
+			names = append(names, inner.Name())
+		}
+		names = append(names, inner.Executed()...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // maxNesting bounds how far text that runs text is followed.

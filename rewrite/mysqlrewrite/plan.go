@@ -175,7 +175,7 @@ func (p *Plan) decide() {
 	}
 	switch s.Kind {
 	case Unreadable:
-		p.opaqueAnywhere(s.whyUnreadable())
+		p.decideUnreadable()
 	case Block:
 		p.decideBlock()
 	case Change:

@@ -89,7 +89,7 @@ func BenchmarkScale(b *testing.B) {
 
 // An item of a list takes far more memory than its text, so reading gives up on a list that no app would send.
 func TestEndlessLists(t *testing.T) {
-	f := newFixture(t, mariaDB, "", "utf8mb4", withTenant)
+	f := newFixture(t, mariaDB, "", "utf8mb4", "opaque = 'pass'¶"+withTenant)
 	for _, s := range []pattern{
 		{name: "assignments", head: "INSERT INTO items (id) VALUES (1)" + mergeQty, part: ",qty=1"},
 		{name: "columns", head: "REPLACE items (id", part: ",id", tail: ") VALUES (1)"},

@@ -109,16 +109,6 @@ func (s *Statement) read(sql []byte, settings *Settings, writes Writes, depth in
 	}
 }
 
-func (s *Statement) whyUnreadable() (rewrite.Cause, string) {
-	switch {
-	case s.items() >= mysqllex.MaxList:
-		return rewrite.Syntax, "it has too many columns, assignments or statements to read"
-	case s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)):
-		return rewrite.Encoding, "the proxy cannot read its syntax in the character set " + s.settings.client
-	}
-	return rewrite.Syntax, "the proxy cannot read its syntax"
-}
-
 // blankMarkers lets pieces of the text be moved, or left out, with no care for where a comment opened.
 func (s *Statement) blankMarkers() {
 	s.code = bytes.Clone(s.Text)

@@ -27,8 +27,8 @@ type Catalog interface {
 type Planner struct {
 	// Offload, if not nil, runs the work that takes long on a large statement.
 	Offload func(work func())
-	// Reserve, if not nil, is asked for the memory that a step of planning will take. If it
-	// fails, the statement is rejected with its error, or passes if no rule enforces.
+	// Reserve, if not nil, is asked for the memory that a step of planning will take, and may wait as the Catalog may.
+	// If it fails, the statement is rejected with its error, or passes if no rule enforces.
 	Reserve func(bytes int) error
 
 	rewriter *Rewriter

@@ -75,7 +75,7 @@ func (p *Planner) reserve(weight int) *Plan {
 	if rewrite.MayEnforce(p.policy, policy.TableName{}) {
 		return p.rewriter.Reject(why)
 	}
-	b := builder{plan: &Plan{mark: p.rewriter.mark}}
+	b := builder{plan: &Plan{mark: p.rewriter.mark, Provisional: true}}
 	b.record(rewrite.OpaqueOutcome(p.policy, why))
 	return b.plan
 }
