@@ -103,6 +103,19 @@ func (c *conn) planAgain(s *statement) (*pgrewrite.Plan, *pgrewrite.Splice, erro
 	return plan, next, err
 }
 
+// HasPreparedWrite makes the conn a pgrewrite.PreparedWrites. A statement with no plan may need one under a newer policy.
+func (c *conn) HasPreparedWrite() bool {
+	for name, s := range c.statements.byName {
+		if name == "" || s.splice == nil {
+			continue
+		}
+		if s.policy != c.policy || s.plan != nil && len(s.plan.Decided) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // executeAs readies a prepared statement for an EXECUTE whose comments make that claim.
 func (s *statement) executeAs(claim tenant.Claim) {
 	if s != nil && s.splice != nil && s.claim != claim {

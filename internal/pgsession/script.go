@@ -241,6 +241,9 @@ func (s *script) Target(name policy.TableName) (*pgrewrite.Target, error) {
 	return c.Target(name)
 }
 
+// HasPreparedWrite makes the script a pgrewrite.PreparedWrites.
+func (s *script) HasPreparedWrite() bool { return s.c.HasPreparedWrite() }
+
 // Setting makes the script a pgrewrite.Settings. Whatever comes before the statement in hand runs first.
 func (s *script) Setting(name string) (string, error) {
 	err := s.catchUp()

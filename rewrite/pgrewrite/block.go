@@ -134,7 +134,7 @@ func (b *block) survey(command span) {
 		case st.IsAny(i-1, "when", "or") && st.IsAny(i, "others", "sqlstate", "unique_violation", "integrity_constraint_violation",
 			"invalid_text_representation", "data_exception"):
 			b.catchesRefusal = true
-		case st.Is(i, "execute") && !st.IsAny(i+1, "function", "procedure", "on"):
+		case executesAt(st, i):
 			b.executes = true
 		case st.Is(i, "search_path") || st.Kind(i) == pglex.String && pglex.Mentions(st.Bytes(i), "search_path"):
 			namesPath = true
@@ -149,6 +149,11 @@ func (b *block) survey(command span) {
 	if defined != "" {
 		b.defines[defined] = append(b.defines[defined], words...)
 	}
+}
+
+// executesAt tells the command EXECUTE from the same word in a trigger or a grant.
+func executesAt(st *pglex.Statement, i int) bool {
+	return st.Is(i, "execute") && !st.IsAny(i+1, "function", "procedure", "on")
 }
 
 // definedName returns the name, with no schema, that DDL gives from token i on.
@@ -201,6 +206,8 @@ func (b *block) readCommand(shape *Shape, command span, wanted scope) {
 			w = dynamicWrite(&text, i+2, deleteVerb)
 		case wanted.updates && i == 0 && text.Is(i, "update"):
 			w = dynamicWrite(&text, i+1, updateVerb)
+		case executesAt(&text, i):
+			shape.runsPrepared = true
 		}
 		if w != nil {
 			shape.writes = append(shape.writes, w)

@@ -26,7 +26,7 @@ type Plan struct {
 	Skeleton string
 	// Reusable is set if the plan serves every statement of its shape, given the same targets and tenant.
 	Reusable bool
-	// Provisional is set if there was no memory to plan the statement, so that its next run should try again.
+	// Provisional is set if the next run needs a new plan: there was no memory for this one, or it rests on what the session has prepared.
 	Provisional bool
 
 	// names and targets are the tables that the plan rests on, and caller is who it was made for.

@@ -87,6 +87,9 @@ func (p *Planner) Plan(st *pglex.Statement, execute tenant.Claim, catalog Catalo
 		return nil, err
 	}
 	plan := p.planFor(st, shape, targets, caller)
+	if shape.runsPrepared {
+		p.judgePrepared(plan, catalog)
+	}
 	if short := p.reserve(plan.editWeight(st)); short != nil {
 		return short, nil
 	}
@@ -114,6 +117,24 @@ func (p *Planner) planFor(st *pglex.Statement, shape *Shape, targets []*Target, 
 		p.plans[shape] = plan
 	}
 	return plan
+}
+
+// PreparedWrites is a Catalog that knows what its session has prepared.
+type PreparedWrites interface {
+	// HasPreparedWrite reports whether some named statement may hold a write that the policy has a say in.
+	HasPreparedWrite() bool
+}
+
+// judgePrepared ends the plan of a DO block that may execute a prepared statement. The server has that statement as it
+// was fenced for its last run, and from within a block it cannot be fenced anew. No other statement shares a block's plan.
+func (p *Planner) judgePrepared(plan *Plan, catalog Catalog) {
+	session, knows := catalog.(PreparedWrites)
+	if plan.Rejection == nil && knows && session.HasPreparedWrite() {
+		why := &rewrite.Rejection{Cause: rewrite.Dynamic, Why: "a DO block executes a prepared statement, and the connection has prepared a write"}
+		b := builder{plan: plan}
+		b.record(rewrite.OpaqueOutcome(p.policy, why))
+	}
+	plan.Provisional = true
 }
 
 // Settings is a Catalog that can tell what a setting will hold when the statement in hand runs.

@@ -28,6 +28,8 @@ type Shape struct {
 	skeleton string
 	// hidesInsert is set if a DO block may run an INSERT whose table is not plain to see.
 	hidesInsert bool
+	// runsPrepared is set if a DO block may execute a prepared statement.
+	runsPrepared bool
 }
 
 // Tables lists the table of each write, as the statement names it.
@@ -101,7 +103,7 @@ func read(st *pglex.Statement, limits *policy.Limits, wanted scope) *Shape {
 	default:
 		shape.writes, shape.problem = readWrites(st, limits, wanted)
 	}
-	if len(shape.writes) == 0 && shape.problem == nil && !shape.routine && !shape.hidesInsert {
+	if len(shape.writes) == 0 && shape.problem == nil && !shape.routine && !shape.hidesInsert && !shape.runsPrepared {
 		return nil
 	}
 	for _, w := range shape.writes {
