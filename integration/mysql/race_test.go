@@ -60,7 +60,10 @@ func race(t *testing.T, db *sql.DB, upsert, isolation string) (harm int64) {
 					exec("DELETE FROM items WHERE org = ?", tenant)
 				}
 			}
-			exec("DELETE FROM items WHERE org = ?", tenant)
+			// The next race needs the keys free, and this scan can lose a deadlock to a tenant that is still writing.
+			for freed := false; !freed && !t.Failed(); {
+				freed = exec("DELETE FROM items WHERE org = ?", tenant)
+			}
 		})
 	}
 	tenants.Wait()
