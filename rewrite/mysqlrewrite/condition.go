@@ -130,7 +130,24 @@ func (t *Target) qualify(sql string) (string, error) {
 		before = tok
 		c.Next()
 	}
-	return string(out), nil
+	return quoteDollarWords(string(out)), nil
+}
+
+// quoteDollarWords quotes each name that starts with a dollar sign. From MySQL 8.1 on, $a$ opens a string.
+func quoteDollarWords(sql string) string {
+	var out strings.Builder
+	var c mysqllex.Cursor
+	copied := 0
+	for c.Open(mysqllex.Dialect{}, []byte(sql), 0, 0); c.Tok.Kind != mysqllex.End; c.Next() {
+		// Behind a quoted part, a part that starts with a digit would be read as a number.
+		continues := copied > 0 && c.Tok.Kind == mysqllex.Name && c.Tok.Start == copied+len(".") && sql[copied] == '.'
+		if c.Tok.IsName() && sql[c.Tok.Start] == '$' || continues {
+			out.WriteString(sql[copied:c.Tok.Start])
+			out.WriteString(mysqllex.QuoteName(sql[c.Tok.Start:c.Tok.End]))
+			copied = c.Tok.End
+		}
+	}
+	return out.String() + sql[copied:]
 }
 
 // wantsBareString reports whether the string after a token can take no character set:
