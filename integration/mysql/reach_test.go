@@ -25,6 +25,9 @@ const (
 func raceChildren(t *testing.T, db *sql.DB, isolation string) (mixed int64) {
 	var harmed, seen atomic.Int64
 	var tenants sync.WaitGroup
+	// READ COMMITTED locks no gap, so strict misses a parent that appears between its lookup and the server's own check.
+	// docs/mysql.md states that window. At that level alone, no parent is created while a child is written.
+	var creating sync.RWMutex
 	expected := []uint16{0, duplicate, denied, mysql.ER_LOCK_DEADLOCK, mysql.ER_NO_REFERENCED_ROW_2}
 	for n := range uint64(3) {
 		tenants.Go(func() {
@@ -41,12 +44,20 @@ func raceChildren(t *testing.T, db *sql.DB, isolation string) (mixed int64) {
 					t.Errorf("%s: %v", statement, err)
 				}
 			}
+			create := func(parent int) {
+				if isolation == "READ COMMITTED" {
+					creating.Lock()
+					defer creating.Unlock()
+				}
+				exec("INSERT INTO items (id, org) VALUES (%d, @org)", parent)
+			}
 			random := rand.New(rand.NewPCG(n, 2))
 			exec("SET SESSION TRANSACTION ISOLATION LEVEL %s", isolation)
 			exec("SET @org = 't%d'", n)
 			for range 80 {
 				parent, child := 10+random.IntN(5), random.IntN(3)
-				exec("INSERT INTO items (id, org) VALUES (%d, @org)", parent)
+				create(parent)
+				creating.RLock()
 				switch random.IntN(8) {
 				case 0, 1:
 					exec("INSERT INTO parts VALUES (%d, %d, @org) ON DUPLICATE KEY UPDATE body = VALUES(body)", child, parent)
@@ -61,6 +72,7 @@ func raceChildren(t *testing.T, db *sql.DB, isolation string) (mixed int64) {
 				default:
 					exec("DELETE FROM items WHERE id = %d", parent)
 				}
+				creating.RUnlock()
 				var all, foreign int64
 				err := conn.QueryRowContext(t.Context(), "SELECT COUNT(*), COUNT(CASE WHEN body <> org THEN 1 END) "+
 					"FROM parts JOIN items ON items.id = item_id").Scan(&all, &foreign)
