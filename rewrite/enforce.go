@@ -19,3 +19,13 @@ func MayEnforce(p *policy.Policy, name policy.TableName) bool {
 	}
 	return slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.Mode == policy.Enforce })
 }
+
+// LimitOutcome is the outcome of a write that a limit of the proxy's keeps it from planning. The write's form may be one
+// that can be fenced, and other clients can cause a shortage, so opaque = "pass" does not let it past a rule that enforces.
+func LimitOutcome(p *policy.Policy, why string) Outcome {
+	rejection := &Rejection{Cause: Limit, Why: why}
+	if MayEnforce(p, policy.TableName{}) {
+		return Outcome{Action: Rejected, Rejection: rejection}
+	}
+	return OpaqueOutcome(p, rejection)
+}

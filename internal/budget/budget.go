@@ -5,7 +5,8 @@
 // in order, so none starves. An eighth of the budget is set aside for modest statements, with a queue
 // of its own, so they never wait behind a huge one.
 //
-// What the work on a statement takes is known only once it has been read. That has half as much again to itself.
+// The memory for planning a statement is known only once the statement has been read. It comes from
+// a separate allowance, half as large as the limit, so the proxy can hold 1.5 times the limit in all.
 package budget
 
 import (
@@ -57,7 +58,7 @@ type lane struct {
 
 type waiter struct {
 	bytes   int
-	holds   int // of the workLane, while it waits there
+	holds   int // what it already has of the workLane, and keeps while it waits there
 	wake    func()
 	granted atomic.Bool
 }

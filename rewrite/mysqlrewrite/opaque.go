@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	"github.com/fenceproxy/fenceproxy/internal/mysqllex"
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -125,12 +124,8 @@ func (p *Plan) decideUnreadable() {
 	s := p.s
 	const tooLong = "the statement has too many columns, assignments or statements to read: send it in parts"
 	switch {
-	case s.items() >= mysqllex.MaxList && rewrite.MayEnforce(p.scope.Policy, policy.TableName{}):
-		// Its form is one that can be fenced, so opaque = "pass" must not let its length be a way past the fence.
-		why := &rewrite.Rejection{Cause: rewrite.Limit, Why: tooLong}
-		p.adopt(rewrite.Plan{Outcome: rewrite.Outcome{Action: rewrite.Rejected, Rejection: why}})
 	case s.items() >= mysqllex.MaxList:
-		p.opaqueAnywhere(rewrite.Limit, tooLong)
+		p.adoptIfStricter(rewrite.LimitOutcome(p.scope.Policy, tooLong))
 	case s.settings.dialect.Charset != mysqllex.UTF8 && !isASCII(string(s.Text)):
 		p.opaqueAnywhere(rewrite.Encoding, "the proxy cannot read its syntax in the character set "+s.settings.client)
 	default:

@@ -215,7 +215,10 @@ func (p *Plan) cannot(cause rewrite.Cause, format string, args ...any) {
 
 // opaqueAnywhere gives up on a statement whose table is unknown, unless the plan is stricter already.
 func (p *Plan) opaqueAnywhere(cause rewrite.Cause, why string) {
-	outcome := rewrite.OpaqueOutcome(p.scope.Policy, &rewrite.Rejection{Cause: cause, Why: why})
+	p.adoptIfStricter(rewrite.OpaqueOutcome(p.scope.Policy, &rewrite.Rejection{Cause: cause, Why: why}))
+}
+
+func (p *Plan) adoptIfStricter(outcome rewrite.Outcome) {
 	if outcome.Action > p.Action {
 		p.adopt(rewrite.Plan{Outcome: outcome})
 	}

@@ -2,7 +2,6 @@ package pgrewrite
 
 import (
 	"github.com/fenceproxy/fenceproxy/internal/pglex"
-	"github.com/fenceproxy/fenceproxy/policy"
 	"github.com/fenceproxy/fenceproxy/rewrite"
 )
 
@@ -70,12 +69,7 @@ func (p *Planner) reserve(weight int) *Plan {
 	if err == nil {
 		return nil
 	}
-	why := &rewrite.Rejection{Cause: rewrite.Limit, Why: err.Error()}
-	// Other clients can cause a shortage, so opaque = "pass" must not turn it into a way past the fence.
-	if rewrite.MayEnforce(p.policy, policy.TableName{}) {
-		return p.rewriter.Reject(why)
-	}
 	b := builder{plan: &Plan{mark: p.rewriter.mark, Provisional: true}}
-	b.record(rewrite.OpaqueOutcome(p.policy, why))
+	b.record(rewrite.LimitOutcome(p.policy, err.Error()))
 	return b.plan
 }
